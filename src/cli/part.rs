@@ -1,0 +1,135 @@
+//! `stoker part`: one task of a Slurm step that runs a launch for the node's own stoker.
+
+use std::io;
+use std::time::{Duration, Instant};
+
+use super::options::{duration, plain_name};
+use super::{Failure, Outcome, block_on, complain, render};
+use crate::engine;
+use crate::finding::{Code, Finding};
+use crate::host::{self, slurm};
+use crate::job::Job;
+use crate::launch::{Env, Launch};
+use crate::status::{JobState, State, Status, Verdict};
+use crate::supervise::guard::{self, Side};
+use crate::supervise::parts::{self, Ear, Mouth, Order, Word};
+use crate::supervise::{Console, Settings, Signals, Supervisor};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// A role that `stoker run --delegate` names
+    role: String,
+    /// Which worker or instance of it
+    #[arg(default_value_t = 0)]
+    index: usize,
+    /// The job's id [default: Slurm's]
+    #[arg(long, env = "STOKER_JOB_ID", value_name = "ID", value_parser = plain_name)]
+    job_id: Option<String>,
+    /// How long to wait for this node's stoker
+    #[arg(long, env = "STOKER_JOIN_TIMEOUT", value_name = "TIME", default_value = "30m", value_parser = duration)]
+    join_timeout: Duration,
+}
+
+pub fn main(args: &Args) -> Outcome {
+    let env = host::environment();
+    let job_id = args.job_id.as_deref().or(slurm::job_id(&env));
+    let job_id = job_id.ok_or_else(|| {
+        Failure::Usage("a part needs Slurm or --job-id to find its stoker".to_owned())
+    })?;
+    Ok(match guard::split()? {
+        Side::Supervisor => block_on(serve(args, job_id, &env))??,
+        Side::Guard(code) => code,
+        Side::Bereaved(_) => Code::StokerKilled.blame().exit_code(),
+    })
+}
+
+async fn serve(args: &Args, job_id: &str, env: &Env) -> io::Result<u8> {
+    let signals = Signals::new()?;
+    let joined = tokio::select! {
+        _ = signals.stop_request() => return Ok(0),
+        joined = join(args, job_id) => joined,
+    };
+    match joined {
+        Ok((order, ear, mouth)) => carry_out(order, ear, mouth, signals, env).await,
+        Err(problem) => {
+            let fix = "read the verdict of this node's `stoker run`, and check its --delegate";
+            let verdict = Verdict::from(&Finding::error(
+                Code::PeerGone,
+                format!("{} {}: {problem}", args.role, args.index),
+                fix,
+            ));
+            complain(&render::verdict(&verdict));
+            Ok(verdict.exit_code())
+        }
+    }
+}
+
+async fn join(args: &Args, job_id: &str) -> Result<(Order, Ear, Mouth), String> {
+    let began = Instant::now();
+    let (mut ear, mut mouth) = loop {
+        match parts::connect(job_id) {
+            Ok(halves) => break halves,
+            Err(error) if began.elapsed() > args.join_timeout => {
+                return Err(format!("this node's stoker did not appear: {error}"));
+            }
+            Err(_) => tokio::time::sleep(Duration::from_millis(100)).await,
+        }
+    };
+    mouth.say(&Word::Hello(args.role.clone(), args.index, parts::container_id())).await;
+    Ok((ear.hear().await.ok_or("this node's stoker had nothing for it to run")?, ear, mouth))
+}
+
+async fn carry_out(
+    order: Order,
+    mut ear: Ear,
+    mut mouth: Mouth,
+    signals: Signals,
+    env: &Env,
+) -> io::Result<u8> {
+    let mut launches: Vec<Launch> = order.launches.into_iter().map(Launch::from).collect();
+    for launch in &mut launches {
+        launch.inner_processes = engine::read(&launch.argv, &launch.env, env)
+            .map_or(Vec::new(), |reading| reading.inner_processes.to_vec());
+    }
+    let own_scratch = order.scratch_dir.filter(|folder| std::fs::create_dir(folder).is_ok());
+    let (console, job) =
+        (Console::new(false)?, Job::alone(Status { node: host::node_name(), ..Status::default() }));
+    let settings = Settings {
+        log_dir: &order.log_dir,
+        grace: order.grace,
+        pass_through: false,
+        scratch_dir: None,
+    };
+    let supervisor = Supervisor::new(launches, settings, None, signals, &console, &job.board);
+    let dismissal = tokio::spawn({
+        let job = job.clone();
+        async move {
+            ear.hear::<()>().await;
+            job.board.update_job(JobState { state: State::Stopping, ..job.board.job() });
+        }
+    });
+    let running = async {
+        if job
+            .board
+            .watch_status()
+            .wait_for(|status| status.state.is_settled())
+            .await
+            .is_ok_and(|s| s.state == State::Ready)
+        {
+            mouth.say(&Word::Running).await;
+        }
+    };
+    let (outcome, ()) = tokio::join!(supervisor.run(), running);
+    let code = outcome.verdict.exit_code();
+    mouth.say(&Word::Ended(outcome.verdict.into())).await;
+    // If this task left now, srun would kill its fellows, and they might be taken for the cause.
+    if code != 0 {
+        tokio::select! {
+            _ = dismissal => {}
+            _ = async { Some(Signals::new().ok()?.stop_request().await) } => {}
+        }
+    }
+    own_scratch.iter().for_each(|folder| _ = std::fs::remove_dir_all(folder));
+    console.flush().await;
+    Ok(code)
+}

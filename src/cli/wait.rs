@@ -1,0 +1,126 @@
+//! `stoker wait`.
+
+use std::io::ErrorKind;
+use std::time::{Duration, Instant, SystemTime};
+
+use super::options::duration;
+use super::status::{Found, Target, describe, exit_code};
+use super::{Outcome, block_on, complain, print, print_json, render};
+use crate::finding::Blame;
+use crate::http;
+use crate::status::{JobState, State, Verdict};
+
+/// A request that waits is renewed this often, so that a node that has lost power is noticed.
+const WAIT_SECONDS: u64 = 20;
+const ANSWER_LIMIT: Duration = Duration::from_secs(WAIT_SECONDS + 10);
+const RETRY: Duration = Duration::from_millis(20);
+const SILENCE_LIMIT: Duration = Duration::from_secs(90);
+
+/// After `stoker run &`, the folder may still hold the last run's report for a moment.
+const NEW_RUN_MAY_FOLLOW: Duration = Duration::from_secs(1);
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    target: Target,
+    /// Give up after this long [default: never]
+    #[arg(long, env = "STOKER_TIMEOUT", value_name = "TIME", value_parser = duration)]
+    timeout: Option<Duration>,
+}
+
+pub fn main(args: &Args) -> Outcome {
+    let mut last = None;
+    let limit = args.timeout.unwrap_or(Duration::MAX);
+    let settled =
+        block_on(async { tokio::time::timeout(limit, settle(&args.target, &mut last)).await })?;
+    let (job, verdict) = match settled {
+        Ok(Some(settled)) => settled,
+        unsettled => {
+            let why = match (unsettled, last) {
+                (Ok(_), _) => "stoker has gone without a report".to_owned(),
+                (_, Some(state)) => {
+                    format!("the job is still {state} after {}", humantime::format_duration(limit))
+                }
+                (_, None) => args.target.unreachable(),
+            };
+            complain(&format!("error: {why}\n"));
+            return Ok(Blame::Unknown.exit_code());
+        }
+    };
+    if args.target.json {
+        print_json(&job)?;
+    } else if let Some(endpoint) = job.endpoint.as_ref().filter(|_| job.state == State::Ready) {
+        print(&format!("{endpoint}\n"))?;
+    }
+    Ok(match job.state {
+        State::Ready | State::Succeeded => 0,
+        State::Failed => {
+            complain(
+                &verdict
+                    .as_ref()
+                    .map(render::verdict)
+                    .or(job.failure.as_ref().map(describe))
+                    .unwrap_or_default(),
+            );
+            exit_code(&job, verdict.as_ref())
+        }
+        _ => {
+            complain("error: the job was stopped\n");
+            Blame::Unknown.exit_code()
+        }
+    })
+}
+
+/// The job once it is ready or ending, or nothing if its stoker disappears. `last` is kept up to date.
+async fn settle(target: &Target, last: &mut Option<State>) -> Option<(JobState, Option<Verdict>)> {
+    let (began, mut heard_at) = (SystemTime::now(), None::<Instant>);
+    loop {
+        match target.find() {
+            Found::Ended(ending, path) => {
+                let is_new = path
+                    .metadata()
+                    .and_then(|file| file.modified())
+                    .is_ok_and(|written| written >= began);
+                if is_new
+                    || heard_at.is_some()
+                    || began.elapsed().is_ok_and(|waited| waited > NEW_RUN_MAY_FOLLOW)
+                {
+                    return Some((ending.job, Some(ending.verdict)));
+                }
+            }
+            Found::Live(address, wanted) => {
+                let path = format!(
+                    "/readyz?scope=job&wait={}",
+                    if heard_at.is_some() { WAIT_SECONDS } else { 0 }
+                );
+                match http::get_json::<JobState>(&address, &path, ANSWER_LIMIT).await {
+                    Ok(job) if wanted.is_none_or(|wanted| wanted == job.job) => {
+                        (*last, heard_at) = (Some(job.state), Some(Instant::now()));
+                        if job.state.is_settled() {
+                            return Some((job, None));
+                        }
+                        continue;
+                    }
+                    other => {
+                        let is_gone = other.map_or_else(
+                            |error| error.kind() == ErrorKind::ConnectionRefused,
+                            |_| true,
+                        );
+                        // The guard may still be writing the report.
+                        if is_gone && last.is_some() {
+                            tokio::time::sleep(NEW_RUN_MAY_FOLLOW).await;
+                        }
+                        let has_report = matches!(target.find(), Found::Ended(..));
+                        if !has_report
+                            && heard_at.is_some_and(|at| is_gone || at.elapsed() > SILENCE_LIMIT)
+                        {
+                            return None;
+                        }
+                    }
+                }
+            }
+            Found::Nothing => {}
+        }
+        tokio::time::sleep(RETRY).await;
+    }
+}

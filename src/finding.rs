@@ -1,0 +1,221 @@
+//! Findings: what is wrong, whose fault it is, where it is written and how to mend it.
+
+mod code;
+
+use std::cell::RefCell;
+use std::collections::HashSet;
+use std::fmt;
+use std::ops::Range;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+pub use code::Code;
+
+/// Whose fault a failure is. It sets the exit code.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Blame {
+    /// Another node of the job. Lowest, because `srun` returns its tasks' highest code.
+    Peer = 10,
+    /// Not known: read the evidence.
+    Unknown = 11,
+    /// A fault in the engine.
+    Engine = 12,
+    /// This node.
+    Node = 13,
+    /// The container image, or a version pin.
+    Image = 14,
+    /// The recipe, or the command line under `exec`.
+    Recipe = 15,
+}
+
+impl Blame {
+    /// The exit code that reports this blame.
+    pub fn exit_code(self) -> u8 {
+        self as u8
+    }
+}
+
+impl fmt::Display for Blame {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+/// How sure stoker is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Severity {
+    /// Certain: nothing starts.
+    Error,
+    /// A suspicion: the run goes on.
+    Warning,
+}
+
+/// A file that findings point into.
+#[derive(Debug)]
+pub struct Source {
+    /// The path as the user gave it.
+    pub path: String,
+    /// The whole text.
+    pub text: String,
+}
+
+/// A stretch of a [`Source`]. The default span points nowhere, as for a word of a command line.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Span {
+    /// The first byte.
+    pub start: u32,
+    /// One past the last byte.
+    pub end: u32,
+    /// The line of the first byte, from 1.
+    pub line: u32,
+}
+
+impl Span {
+    /// The bytes covered.
+    pub fn range(self) -> Range<usize> {
+        self.start as usize..self.end as usize
+    }
+}
+
+/// One thing that is wrong or suspect.
+#[derive(Clone, Debug, Serialize)]
+pub struct Finding {
+    /// The kind, which `--allow` takes.
+    pub code: Code,
+    /// Whether it stops the run.
+    pub severity: Severity,
+    /// Whose fault it is.
+    pub blame: Blame,
+    /// What is wrong.
+    pub message: String,
+    /// What to do.
+    pub fix: String,
+    /// The file that holds the mistake.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub file: Option<String>,
+    /// Its line there.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub line: Option<u32>,
+    /// The text to underline, the main place first, each with a label that may be empty.
+    #[serde(skip)]
+    pub marks: Vec<(Span, &'static str)>,
+    /// The file that `marks` point into.
+    #[serde(skip)]
+    pub source: Option<Arc<Source>>,
+}
+
+impl Finding {
+    /// Something certain.
+    pub fn error(code: Code, message: impl Into<String>, fix: impl Into<String>) -> Self {
+        Self {
+            code,
+            severity: Severity::Error,
+            blame: code.blame(),
+            message: crate::secret::mask(&message.into()),
+            fix: fix.into(),
+            file: None,
+            line: None,
+            marks: Vec::new(),
+            source: None,
+        }
+    }
+
+    /// A suspicion.
+    pub fn warning(code: Code, message: impl Into<String>, fix: impl Into<String>) -> Self {
+        Self { severity: Severity::Warning, ..Self::error(code, message, fix) }
+    }
+
+    /// Underlines `span`.
+    pub fn at(self, span: Span) -> Self {
+        self.labelled(span, "")
+    }
+
+    /// Underlines `span`, with a few words beside it.
+    pub fn labelled(mut self, span: Span, label: &'static str) -> Self {
+        if span.line > 0 {
+            self.line.get_or_insert(span.line);
+            self.marks.push((span, label));
+        }
+        self
+    }
+
+    /// Whether it stops the run.
+    pub fn is_error(&self) -> bool {
+        self.severity == Severity::Error
+    }
+}
+
+/// The findings of one pass, each once. Readers of nested sections share it, so it takes `&self`.
+#[derive(Debug, Default)]
+pub struct Findings(RefCell<Collected>);
+
+#[derive(Debug, Default)]
+struct Collected {
+    list: Vec<Finding>,
+    seen: HashSet<(Option<u32>, String)>,
+    source: Option<Arc<Source>>,
+}
+
+impl Findings {
+    /// Names the file that the marks of later findings point into.
+    pub fn read_from(&self, source: Arc<Source>) {
+        self.0.borrow_mut().source = Some(source);
+    }
+
+    /// Adds a finding, unless an alias or another worker has already led to the same one.
+    pub fn push(&self, mut finding: Finding) {
+        let Collected { list, seen, source } = &mut *self.0.borrow_mut();
+        if !seen.insert((finding.line, finding.message.clone())) {
+            return;
+        }
+        if let Some(source) = source.as_ref().filter(|_| !finding.marks.is_empty()) {
+            finding.file = Some(source.path.clone());
+            finding.source = Some(Arc::clone(source));
+        }
+        list.push(finding);
+    }
+
+    /// Adds several.
+    pub fn extend(&self, findings: impl IntoIterator<Item = Finding>) {
+        findings.into_iter().for_each(|finding| self.push(finding));
+    }
+
+    /// All of them, in the order of their files' lines.
+    pub fn into_sorted(self) -> Vec<Finding> {
+        let mut all = self.0.into_inner().list;
+        all.sort_by(|a, b| {
+            (a.file.is_none(), &a.file, a.line).cmp(&(b.file.is_none(), &b.file, b.line))
+        });
+        all
+    }
+}
+
+/// The first of the errors with the highest blame: the one that sets the exit code.
+pub fn worst(findings: &[Finding]) -> Option<&Finding> {
+    findings.iter().rev().filter(|finding| finding.is_error()).max_by_key(|finding| finding.blame)
+}
+
+/// The fix for a word that is none of `choices`.
+pub fn choose_from(typed: &str, choices: &[&str]) -> String {
+    match nearest(typed, choices.iter().copied()) {
+        Some(near) => format!("did you mean `{near}`?"),
+        None => format!("use one of: {}", choices.join(", ")),
+    }
+}
+
+/// The candidate that `typed` most likely misspells.
+pub fn nearest<'a>(typed: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
+    const LONGEST_TYPO: usize = 100;
+    if typed.len() > LONGEST_TYPO {
+        return None;
+    }
+    candidates
+        .into_iter()
+        .map(|candidate| (strsim::jaro_winkler(typed, candidate), candidate))
+        .filter(|(likeness, _)| *likeness > 0.8)
+        .max_by(|a, b| a.0.total_cmp(&b.0))
+        .map(|(_, candidate)| candidate)
+}

@@ -1,0 +1,104 @@
+//! The stable codes of findings and verdicts.
+
+use std::fmt;
+use std::str::FromStr;
+
+use serde::{Serialize, Serializer};
+
+use super::Blame;
+
+macro_rules! codes {
+    ($($variant:ident $name:literal $blame:ident $summary:literal)*) => {
+        /// A kind of fault.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        pub enum Code {
+            $(#[doc = $summary] $variant,)*
+        }
+
+        impl Code {
+            /// Every code.
+            pub const ALL: &[Self] = &[$(Self::$variant),*];
+
+            /// The name that users see and give to `--allow`.
+            pub fn name(self) -> &'static str {
+                match self { $(Self::$variant => $name,)* }
+            }
+
+            /// Whose fault it is.
+            pub fn blame(self) -> Blame {
+                match self { $(Self::$variant => Blame::$blame,)* }
+            }
+
+            /// A fixed sentence, which open routes may show because it holds nothing of the user's.
+            pub fn summary(self) -> &'static str {
+                match self { $(Self::$variant => $summary,)* }
+            }
+        }
+    };
+}
+
+codes! {
+    Unreadable "unreadable" Recipe "A file cannot be read as text."
+    YamlSyntax "yaml-syntax" Recipe "A file is not valid YAML."
+    TooLarge "too-large" Recipe "The input is past one of stoker's limits."
+    DuplicateKey "duplicate-key" Recipe "A key is given twice, and only one value is used."
+    UnknownKey "unknown-key" Recipe "A key is not part of the recipe format, and has no effect."
+    MissingKey "missing-key" Recipe "A required key is missing."
+    BadValue "bad-value" Recipe "A value is not of the kind that its key takes."
+    BadJson "bad-json" Recipe "A flag's JSON does not parse."
+    Conflict "conflict" Recipe "Two settings contradict each other."
+    NoChoice "no-choice" Recipe "The file holds several recipes, and none of them was chosen."
+    Topology "topology" Recipe "The workers do not fit their nodes or their frontend."
+    Unsupported "unsupported" Recipe "The recipe uses a feature that stoker lacks."
+    UnknownSwitch "unknown-switch" Recipe "A flag is set to false, and stoker knows no way to switch it off."
+    DynamoSource "dynamo-source" Recipe "The recipe pins Dynamo to source code, which stoker does not build."
+    NoProbe "no-probe" Recipe "stoker cannot tell where the server will answer."
+    LeaderUnknown "leader-unknown" Recipe "A follower is given an interface's name in place of its leader's address."
+    JobMismatch "job-mismatch" Recipe "A node runs another job, recipe or version of stoker."
+    Interface "interface" Node "A network interface is missing, down or without an address."
+    BadAddress "bad-address" Node "An address is not this node's, or other nodes cannot reach it."
+    RdmaDevice "rdma-device" Node "A list of RDMA devices matches none of this node's."
+    CutOff "cut-off" Node "This node cannot reach any other node of the job."
+    TooFewGpus "too-few-gpus" Node "The job was given fewer GPUs than the recipe places on this node."
+    PortInUse "port-in-use" Node "Another program holds a port that this run needs."
+    LogDir "log-dir" Node "The log folder or the temporary folder cannot be written."
+    OutputLost "output-lost" Node "Some output could not be written, and was dropped."
+    Unkillable "unkillable" Node "A process outlived SIGKILL, so it is stuck in the kernel."
+    StartFailed "start-failed" Node "The system refused to start a process."
+    MissingProgram "missing-program" Image "A program or Python module is not installed."
+    SetupFailed "setup-failed" Image "A step that prepares the container failed."
+    Exited "exited" Unknown "A process ended by itself."
+    InnerProcessDied "inner-process-died" Unknown "One of an engine's inner processes died."
+    ReadyTimeout "ready-timeout" Unknown "A process was not ready by its deadline."
+    StepMissing "step-missing" Unknown "The Slurm step that should run a process did not appear, or vanished."
+    StokerKilled "stoker-killed" Unknown "stoker itself was killed."
+    PeerFailed "peer-failed" Peer "Another node failed first."
+    PeerMissing "peer-missing" Peer "A node did not join the job in time."
+    PeerGone "peer-gone" Peer "A node's stoker has gone."
+    PeerSilent "peer-silent" Peer "A node stopped answering."
+}
+
+impl fmt::Display for Code {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.name())
+    }
+}
+
+impl Serialize for Code {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str(self.name())
+    }
+}
+
+impl FromStr for Code {
+    type Err = String;
+
+    fn from_str(name: &str) -> Result<Self, String> {
+        Self::ALL.iter().copied().find(|code| code.name() == name).ok_or_else(|| {
+            match super::nearest(name, Self::ALL.iter().map(|code| code.name())) {
+                Some(near) => format!("no such code; the nearest is `{near}`"),
+                None => "no such code; a finding shows its own in square brackets".to_owned(),
+            }
+        })
+    }
+}

@@ -1,0 +1,50 @@
+//! Reserves ports among the stokers of a node.
+//!
+//! An engine binds its port minutes after it starts, so seeing a port free is not enough. A claim
+//! is an abstract Unix socket: it has the same scope as the port, needs no file, and ends with the
+//! process.
+
+use std::collections::HashMap;
+use std::io::ErrorKind;
+use std::net::{Ipv4Addr, TcpListener};
+use std::os::linux::net::SocketAddrExt;
+use std::os::unix::net::{SocketAddr, UnixDatagram};
+
+use crate::launch::Address;
+
+/// The ports that this run has reserved.
+#[derive(Debug, Default)]
+pub struct Claims(HashMap<Address, Option<UnixDatagram>>);
+
+impl Claims {
+    /// Reserves `port` on every address. Fails if a program listens there or a stoker has it.
+    pub fn claim_port(&mut self, port: u16) -> bool {
+        self.claim(&Address::new("0.0.0.0", port))
+    }
+
+    /// Reserves what a server needs in order to bind `address`.
+    pub fn claim(&mut self, address: &Address) -> bool {
+        // Servers on different specific addresses may share a port. A wildcard excludes loopback too.
+        let is_general = ["", "0.0.0.0", "::", "127.0.0.1", "localhost"].contains(&&*address.host);
+        let scope = Address::new(if is_general { "" } else { &address.host }, address.port);
+        if self.0.contains_key(&scope) {
+            return true;
+        }
+        let name = SocketAddr::from_abstract_name(format!("stoker/port/{scope}"));
+        let claim = name.and_then(|name| UnixDatagram::bind_addr(&name));
+        let listener = TcpListener::bind((address.host.as_str(), address.port));
+        let errors = [claim.as_ref().err(), listener.as_ref().err()];
+        let taken = errors.into_iter().flatten().any(|error| error.kind() == ErrorKind::AddrInUse);
+        if !taken {
+            self.0.insert(scope, claim.ok());
+        }
+        !taken
+    }
+
+    /// Reserves any free port.
+    pub fn claim_any(&mut self) -> Option<u16> {
+        let free =
+            || Some(TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).ok()?.local_addr().ok()?.port());
+        (0..100).filter_map(|_| free()).find(|port| self.claim_port(*port))
+    }
+}

@@ -1,0 +1,271 @@
+//! Launches: command lines with all that it takes to run them and to know that they are ready.
+//!
+//! `run` gets its launches from a recipe and `exec` from its arguments. Nothing downstream can
+//! tell which.
+
+mod probe;
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use indexmap::IndexSet;
+use serde::{Deserialize, Serialize};
+
+use crate::secret;
+
+pub use probe::{Address, Answer, Check, Probe, Reply, Request};
+
+/// The port of stoker's own API, unless it is taken or another is given.
+pub const API_PORT: u16 = 9450;
+
+/// Variables by name.
+pub type Env = BTreeMap<String, String>;
+
+/// One process to start.
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct Launch {
+    /// `prefill`, `decode`, `agg`, `frontend`, or a service's name.
+    pub role: String,
+    /// Which worker or instance of that role.
+    pub index: usize,
+    /// Where it runs: one node, or those that its MPI tasks cover.
+    pub nodes: Vec<String>,
+    /// The program and its arguments. No shell reads them.
+    pub argv: Vec<String>,
+    /// What stoker sets, on top of what is inherited.
+    pub env: Env,
+    /// Inherited variables that it must not see.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub unset: Vec<String>,
+    /// How many copies run as one MPI world.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub mpi_tasks: Option<u32>,
+    /// Its GPUs, numbered among those that the job has on the node.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub gpus: Vec<u32>,
+    /// The name of its file in the log folder.
+    pub log: String,
+    /// The first node of the worker that it is part of, where that spans nodes.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub leader: Option<String>,
+    /// Whether it moves KV blocks or tensors to other nodes.
+    #[serde(skip)]
+    pub crosses_nodes: bool,
+    /// How many tasks of another Slurm step run it on this node, in stoker's place.
+    #[serde(skip)]
+    pub delegated_tasks: u32,
+    /// When it starts.
+    #[serde(skip)]
+    pub stage: Stage,
+    /// Starts once earlier stages have started, without waiting for them to be ready.
+    #[serde(skip)]
+    pub eager: bool,
+    /// What its exit means.
+    #[serde(skip)]
+    pub lifetime: Lifetime,
+    /// How to know that it serves.
+    #[serde(skip)]
+    pub readiness: Readiness,
+    /// How long it may take to get there.
+    #[serde(skip)]
+    pub deadline: Option<Duration>,
+    /// How the titles of the descendants that it cannot serve without begin.
+    #[serde(skip)]
+    pub inner_processes: Vec<&'static str>,
+    /// Ports that it cannot start without.
+    #[serde(skip)]
+    pub listens: Vec<Address>,
+    /// Python packages whose presence makes it needless.
+    #[serde(rename = "unless_installed", skip_serializing_if = "Vec::is_empty")]
+    pub unless: Vec<Package>,
+}
+
+impl Launch {
+    /// What messages call it.
+    pub fn name(&self) -> String {
+        format!("{} {}", self.role, self.index)
+    }
+
+    /// A variable as the process will see it.
+    pub fn variable<'a>(&'a self, name: &str, inherited: &'a Env) -> Option<&'a str> {
+        let inherited =
+            inherited.get(name).filter(|_| !self.unset.iter().any(|unset| unset == name));
+        self.env.get(name).or(inherited).map(String::as_str)
+    }
+
+    /// Every address that it is probed at or must be able to bind.
+    pub fn addresses_mut(&mut self) -> impl Iterator<Item = &mut Address> {
+        let probe =
+            if let Readiness::Probe(probe) = &mut self.readiness { Some(probe) } else { None };
+        let checks =
+            probe.into_iter().flat_map(|probe| probe.starting.iter_mut().chain(&mut probe.steady));
+        let probed = checks.filter_map(|check| match check {
+            Check::Connect(address) | Check::Http(address, _) => Some(address),
+            Check::Socket(_) | Check::Output(_) => None,
+        });
+        probed.chain(&mut self.listens)
+    }
+
+    fn masked(&self) -> Self {
+        let env =
+            self.env.iter().map(|(name, value)| (name.clone(), secret::mask_value(name, value)));
+        Self { argv: secret::mask_argv(&self.argv), env: env.collect(), ..self.clone() }
+    }
+}
+
+/// A Python distribution at one version.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Package {
+    /// Its name on PyPI.
+    pub name: String,
+    /// The exact version.
+    pub version: String,
+}
+
+/// The order of starting. A launch waits until every launch of an earlier stage is ready.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Stage {
+    /// The steps that prepare the container, one after another.
+    Setup(usize),
+    /// etcd, NATS and their like.
+    Infra,
+    /// Services that workers need.
+    BeforeWorkers,
+    /// The engines.
+    #[default]
+    Workers,
+    /// Engines that wait for others on their node, by batch.
+    LaterWorkers(usize),
+    /// Dynamo's frontends, and routers.
+    Frontend,
+    /// nginx, which has nothing to offer before them.
+    Proxy,
+    /// Services that need the whole deployment.
+    AfterFrontend,
+    /// After every launch.
+    End,
+}
+
+/// What a process's exit means.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Lifetime {
+    /// Any exit fails the run, since vLLM and Dynamo exit 0 after fatal errors.
+    #[default]
+    Server,
+    /// An exit is a warning, and the run goes on.
+    Optional,
+    /// It must exit 0 before the next stage starts.
+    Step,
+    /// The run ends with it, and has succeeded if it exits 0.
+    Command,
+}
+
+/// How to know that a process serves.
+#[derive(Clone, Debug, Default)]
+pub enum Readiness {
+    /// There is nothing to ask: running is all that can be known.
+    #[default]
+    Running,
+    /// Ask it.
+    Probe(Probe),
+    /// It is ready when everything that can be asked is, since a frontend or leader speaks for it.
+    Vouched,
+}
+
+/// A difference between what was written and what runs.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize)]
+pub struct Adjustment {
+    /// The role that it concerns, or `all`.
+    pub subject: String,
+    /// What changed, and why.
+    pub change: String,
+    /// The recipe's line, where it has one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub line: Option<u32>,
+}
+
+/// The adjustments of a plan, each once however many workers share it.
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct Adjustments(IndexSet<Adjustment>);
+
+impl Adjustments {
+    /// Records a change to what `line` says. Line 0 is no line.
+    pub fn note(&mut self, subject: &str, line: u32, change: impl AsRef<str>) {
+        let (subject, change) = (subject.to_owned(), secret::mask(change.as_ref()));
+        self.0.insert(Adjustment { subject, change, line: (line > 0).then_some(line) });
+    }
+
+    /// All of them, in the order made.
+    pub fn iter(&self) -> impl Iterator<Item = &Adjustment> {
+        self.0.iter()
+    }
+}
+
+impl std::fmt::Display for Adjustment {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self.line {
+            Some(line) => write!(f, "{} (line {line}): {}", self.subject, self.change),
+            None => write!(f, "{}: {}", self.subject, self.change),
+        }
+    }
+}
+
+/// Everything that a job runs.
+#[derive(Clone, Debug, Default)]
+pub struct Plan {
+    /// The recipe's name, or the program's under `exec`.
+    pub name: String,
+    /// The job's nodes, in order.
+    pub nodes: Vec<String>,
+    /// Where clients send requests.
+    pub endpoint: Option<Address>,
+    /// The processes, in the order of their stages.
+    pub launches: Vec<Launch>,
+    /// Files to write first, by path.
+    pub files: BTreeMap<String, String>,
+    /// Folders to make first.
+    pub folders: Vec<String>,
+    /// Where it differs from what was written.
+    pub adjustments: Adjustments,
+}
+
+impl Plan {
+    /// The plan without its secrets: the only form in which it can be shown or saved.
+    pub fn shown(&self) -> ShownPlan {
+        let launches = self.launches.iter().map(Launch::masked);
+        let (setup, processes) = launches.partition(|launch| launch.lifetime == Lifetime::Step);
+        ShownPlan {
+            name: self.name.clone(),
+            nodes: self.nodes.clone(),
+            endpoint: self.endpoint.as_ref().map(Address::url),
+            setup,
+            processes,
+            files: self
+                .files
+                .iter()
+                .map(|(path, text)| (path.clone(), secret::mask(text)))
+                .collect(),
+            adjustments: self.adjustments.clone(),
+        }
+    }
+}
+
+/// A [`Plan`] as `plan --json` and the report give it.
+#[derive(Debug, Serialize)]
+pub struct ShownPlan {
+    /// The recipe's name.
+    pub name: String,
+    /// The job's nodes, in order.
+    pub nodes: Vec<String>,
+    /// The URL that clients use.
+    pub endpoint: Option<String>,
+    /// Steps that run to their end first.
+    pub setup: Vec<Launch>,
+    /// Everything else.
+    pub processes: Vec<Launch>,
+    /// Generated files, by path.
+    pub files: BTreeMap<String, String>,
+    /// Where it differs from what was written.
+    pub adjustments: Adjustments,
+}

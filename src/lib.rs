@@ -1,0 +1,35 @@
+//! stoker turns a recipe into command lines, checks them against this node, runs them, says when
+//! they are ready, and when they fail says why and whose fault it is.
+//!
+//! ```text
+//! recipe ─► plan ─┐
+//!                 ├─► launches ─► net, check ─► supervise ─► board ─► api, job, cli, report
+//! exec COMMAND ───┘                   ▲             │
+//!                     host ─► facts ──┘             └─► verdict
+//! ```
+//!
+//! Only `host`, `supervise`, `job`, `api`, `http`, `log_dir` and `cli` touch the outside world.
+
+mod api;
+mod board;
+mod check;
+pub mod cli;
+mod engine;
+mod facts;
+mod finding;
+mod host;
+mod http;
+mod job;
+mod launch;
+mod log_dir;
+mod net;
+mod plan;
+mod recipe;
+mod sbatch;
+mod secret;
+mod shell;
+mod status;
+mod supervise;
+mod template;
+mod verdict;
+mod yaml;

@@ -1,0 +1,5 @@
+//! The `stoker` program.
+
+fn main() -> std::process::ExitCode {
+    stoker::cli::main()
+}

@@ -1,0 +1,173 @@
+//! Masks secrets in everything that stoker shows or saves. Engines get the real values.
+
+use std::ops::Range;
+
+/// What stands in for a secret.
+pub const MASK: &str = "***";
+
+/// Whether a variable, flag or JSON key of this name holds a secret.
+///
+/// The last word decides, because `max-num-batched-tokens` and `DYN_TOKENIZER` hold none.
+pub fn is_secret_name(name: &str) -> bool {
+    let is_any = |word: &str, list: &[&str]| list.iter().any(|w| word.eq_ignore_ascii_case(w));
+    let mut words = name.rsplit(['_', '-', '.']);
+    let (last, before) = (words.next().unwrap_or(""), words.next().unwrap_or(""));
+    if is_any(last, &["token"]) {
+        return !is_any(before, &["per", "first", "bos", "eos", "pad", "stop", "mask", "single"]);
+    }
+    if is_any(last, &["key", "keys"]) {
+        return !before.is_empty() && !is_any(before, &["cache", "hash", "routing", "sort"]);
+    }
+    const ENDINGS: &[&str] = &["secret", "password", "passwd", "passphrase", "apikey", "authtoken"];
+    let ends_in = |ending: &&str| {
+        let start = last.len().saturating_sub(ending.len());
+        last.as_bytes()[start..].eq_ignore_ascii_case(ending.as_bytes())
+    };
+    ENDINGS.iter().any(ends_in)
+        || is_any(last, &["credential", "credentials", "authorization", "auth", "pat", "cookie"])
+        || (is_any(last, &["pass", "pwd"]) && is_any(before, &["db", "redis", "user", "proxy"]))
+        || (is_any(last, &["headers"]) && name.starts_with("OTEL_"))
+}
+
+/// The value of the variable `name`, fit to show.
+pub fn mask_value(name: &str, value: &str) -> String {
+    if is_secret_name(name) && !value.is_empty() { MASK.to_owned() } else { mask(value) }
+}
+
+/// A command line, fit to show.
+pub fn mask_argv(argv: &[String]) -> Vec<String> {
+    let mut in_secret_flag = false;
+    let mask_word = |word: &String| {
+        if word.starts_with("--") || (word.starts_with('-') && word.len() <= 4) {
+            in_secret_flag = !word.starts_with("--no-") && is_secret_name(word);
+        } else if in_secret_flag {
+            return MASK.to_owned();
+        }
+        match word.split_once('=') {
+            Some((name, value)) if name.bytes().all(is_name_byte) => {
+                format!("{name}={}", mask_value(name, value))
+            }
+            _ => mask(word),
+        }
+    };
+    argv.iter().map(mask_word).collect()
+}
+
+/// Free text, fit to show: a script, JSON, YAML or a log line.
+pub fn mask(text: &str) -> String {
+    replace_secrets(text, |_| MASK.to_owned())
+}
+
+/// Like [`mask`], but every byte keeps its place, so that spans still point at the right text.
+pub fn mask_in_place(text: &str) -> String {
+    let star = |byte| if byte == b'\n' { '\n' } else { '*' };
+    replace_secrets(text, |secret| secret.bytes().map(star).collect())
+}
+
+fn is_name_byte(byte: u8) -> bool {
+    byte.is_ascii_alphanumeric() || b"_-.".contains(&byte)
+}
+
+fn replace_secrets(text: &str, cover: impl Fn(&str) -> String) -> String {
+    let mut shown = String::with_capacity(text.len());
+    let (mut copied, mut at) = (0, 0);
+    while let Some(skipped) = text.as_bytes()[at..].iter().position(|byte| is_name_byte(*byte)) {
+        let start = at + skipped;
+        at = start + text[start..].bytes().take_while(|byte| is_name_byte(*byte)).count();
+        if let Some(secret) = secret_at(text, start..at).filter(|secret| !secret.is_empty()) {
+            shown.push_str(&text[copied..secret.start]);
+            shown.push_str(&cover(&text[secret.clone()]));
+            (copied, at) = (secret.end, secret.end);
+        }
+    }
+    shown + &text[copied..]
+}
+
+/// The secret that `word` is, or introduces.
+fn secret_at(text: &str, word: Range<usize>) -> Option<Range<usize>> {
+    const ISSUED_PREFIXES: &[&str] = &["hf_", "sk-", "nvapi-", "ghp_", "github_pat_", "glpat-"];
+    let (name, rest) = (&text[word.clone()], &text[word.end..]);
+    let looks_issued = |prefix: &&str| {
+        name.strip_prefix(prefix)
+            .is_some_and(|tail| tail.split(['_', '-', '.']).any(|unbroken| unbroken.len() >= 20))
+    };
+    if ISSUED_PREFIXES.iter().any(looks_issued) {
+        return Some(word);
+    }
+    if let Some(url) = rest.strip_prefix("://") {
+        let authority = url.split(|c: char| c == '/' || c.is_whitespace()).next()?;
+        let credentials = &authority[..authority.rfind('@')?];
+        let start = word.end + "://".len();
+        return Some(start + credentials.find(':').map_or(0, |i| i + 1)..start + credentials.len());
+    }
+    if name != "Bearer" && !is_secret_name(name) {
+        return None;
+    }
+    let value = match rest.trim_start_matches(['"', '\'', '\\']).strip_prefix(['=', ':']) {
+        Some(value) => value,
+        None if name.starts_with("--") || name == "Bearer" => rest.strip_prefix(' ')?,
+        None => return None,
+    };
+    let value = value.trim_start_matches([' ', '\\']);
+    let value = ["Bearer ", "Basic "].iter().find_map(|s| value.strip_prefix(s)).unwrap_or(value);
+    let (inner, ends): (&str, &[char]) = match value.chars().next()? {
+        '"' => (&value[1..], &['"', '\n']),
+        '\'' => (&value[1..], &['\'', '\n']),
+        '[' => (&value[1..], &[']', '\n']),
+        _ => (value, &[' ', '\t', '\r', '\n', '"', '\'', '`', '&', ';', '}']),
+    };
+    let start = text.len() - inner.len();
+    Some(start..start + inner.find(ends).unwrap_or(inner.len()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn names_are_judged_by_their_last_word() {
+        for name in ["HF_TOKEN", "--api-key", "AWS_SECRET_ACCESS_KEY", "PGPASSWORD", "NGC_KEY"] {
+            assert!(is_secret_name(name), "{name}");
+        }
+        for name in ["DYN_TOKENIZER", "--max-total-tokens", "--kv-bytes-per-token", "pass_config"] {
+            assert!(!is_secret_name(name), "{name}");
+        }
+    }
+
+    #[test]
+    fn secrets_inside_text_are_masked() {
+        for (text, shown) in [
+            (
+                "HF_TOKEN=abc vllm serve --api-key 'a b' x",
+                "HF_TOKEN=*** vllm serve --api-key '***' x",
+            ),
+            (r#"{"redis_password": "p w", "n": 1}"#, r#"{"redis_password": "***", "n": 1}"#),
+            ("nats://me:p@ss@host:4222/x", "nats://me:***@host:4222/x"),
+            ("Authorization: Bearer abc.def", "Authorization: Bearer ***"),
+            ("args: {'api_key': ['one', 'two']}", "args: {'api_key': [***]}"),
+            ("bad hf_abcdefghijklmnopqrstuvwxyz01234567!", "bad ***!"),
+            ("http://h/x?token=abc&n=1", "http://h/x?token=***&n=1"),
+            ("/hf_hub_cache_for_the_whole_cluster", "/hf_hub_cache_for_the_whole_cluster"),
+        ] {
+            assert_eq!(mask(text), shown);
+        }
+    }
+
+    #[test]
+    fn every_value_of_a_secret_flag_is_masked() {
+        let argv =
+            ["vllm", "--api-key", "a", "b", "--hf-token=c d", "--port", "1"].map(String::from);
+        assert_eq!(mask_argv(&argv).join(" "), "vllm --api-key *** *** --hf-token=*** --port 1");
+    }
+
+    #[test]
+    fn masking_in_place_moves_no_byte() {
+        let pieces = ["API_KEY", "=", ": ", "\"", "'", "é", "\n", "://", "@", "[", "--token ", "x"];
+        let mut random = fastrand::Rng::with_seed(1);
+        for _ in 0..5000 {
+            let text: String = (0..12).map(|_| pieces[random.usize(..pieces.len())]).collect();
+            let masked = mask_in_place(&text);
+            assert_eq!((masked.len(), masked.lines().count()), (text.len(), text.lines().count()));
+        }
+    }
+}

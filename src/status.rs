@@ -1,0 +1,278 @@
+//! What a run says of itself: its status while it lives, and its verdict at the end.
+
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+
+use serde::{Deserialize, Serialize};
+
+use crate::finding::{Blame, Code, Finding, Severity};
+use crate::launch::Stage;
+
+/// The state of a run.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum State {
+    /// Not ready so far.
+    #[default]
+    Starting,
+    /// A request would be served.
+    Ready,
+    /// It was ready, is not now, and may be again.
+    Unready,
+    /// Asked to stop, and doing so.
+    Stopping,
+    /// Stopped on request.
+    Stopped,
+    /// A plain command exited 0.
+    Succeeded,
+    /// Something failed. The rest is stopping or has stopped.
+    Failed,
+}
+
+impl State {
+    /// Whether waiting for readiness has come to an end, either way.
+    pub fn is_settled(self) -> bool {
+        self == Self::Ready || self.is_ending()
+    }
+
+    /// Whether the run will never be ready again.
+    pub fn is_ending(self) -> bool {
+        !matches!(self, Self::Starting | Self::Ready | Self::Unready)
+    }
+}
+
+/// The state of one process.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum ProcessState {
+    /// Not started: an earlier stage is not ready.
+    #[default]
+    Waiting,
+    /// Running, and not ready so far.
+    Starting,
+    /// Serving.
+    Ready,
+    /// It was ready, and is not now.
+    Unready,
+    /// It did its work, or had none to do.
+    Done,
+    /// It ended as the run was stopping.
+    Stopped,
+    /// It ended when it should not have, or missed its deadline.
+    Failed,
+}
+
+macro_rules! display_as_serialized {
+    ($($state:ty),*) => {$(
+        impl std::fmt::Display for $state {
+            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                self.serialize(f)
+            }
+        }
+    )*};
+}
+display_as_serialized!(State, ProcessState);
+
+/// The reply of `/v1/status`. Anyone may read it, so it holds no command line, value or log text.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Status {
+    /// Tells this job from any other. Its nodes agree on it.
+    pub job: String,
+    /// Counts changes, for `?after=`.
+    pub revision: u64,
+    /// The node's name.
+    pub node: String,
+    /// The state of the whole.
+    pub state: State,
+    /// When the run began, in RFC 3339.
+    pub started_at: String,
+    /// How long it took to become ready.
+    pub seconds_to_ready: Option<f64>,
+    /// The URL that clients use.
+    pub endpoint: Option<String>,
+    /// Each process on this node.
+    pub processes: Vec<ProcessStatus>,
+    /// Warnings and errors so far.
+    pub findings: Vec<Notice>,
+    /// What ended the run. It is set at once, while `state` waits to see if a stop was requested.
+    pub failure: Option<Notice>,
+    /// A digest of the recipe, which the job's nodes must agree on.
+    pub recipe: Option<String>,
+    /// Where other nodes reach this one. Publishing it says that its checks have passed.
+    pub address: Option<String>,
+    /// The address on each of its interfaces, in a job of several nodes.
+    pub interfaces: BTreeMap<String, IpAddr>,
+    /// How far its start has come.
+    pub progress: Progress,
+    /// Whether it has heard that the job is ending, so that the leader need not stay to tell it.
+    pub heard_end: bool,
+}
+
+/// How far the start of a node, or of the whole job, has come.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Progress {
+    /// The first stage that is not ready.
+    pub unready: Stage,
+    /// The first stage that has not started.
+    pub unstarted: Stage,
+    /// Whether everything that can be asked says that it is ready.
+    pub answering: bool,
+}
+
+impl Default for Progress {
+    fn default() -> Self {
+        Self { unready: Stage::Setup(0), unstarted: Stage::Setup(0), answering: false }
+    }
+}
+
+impl Progress {
+    /// Of something with nothing to start.
+    pub const COMPLETE: Self = Self { unready: Stage::End, unstarted: Stage::End, answering: true };
+
+    /// Of both together.
+    pub fn and(self, other: Self) -> Self {
+        Self {
+            unready: self.unready.min(other.unready),
+            unstarted: self.unstarted.min(other.unstarted),
+            answering: self.answering && other.answering,
+        }
+    }
+}
+
+/// The whole job in a few fields. Its size does not grow with the job, so every node can poll it.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct JobState {
+    /// As in [`Status`].
+    pub job: String,
+    /// Counts changes, for `?after=`.
+    pub revision: u64,
+    /// The state of the whole.
+    pub state: State,
+    /// Whether every node has passed its checks and published its address.
+    pub assembled: bool,
+    /// How far its start has come.
+    pub progress: Progress,
+    /// The URL that clients use.
+    pub endpoint: Option<String>,
+    /// The first failure.
+    pub failure: Option<JobFailure>,
+}
+
+/// A job's first failure.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct JobFailure {
+    /// The node that it happened on, or to.
+    pub node: String,
+    /// What happened.
+    #[serde(flatten)]
+    pub notice: Notice,
+}
+
+/// The reply of `/v1/job`.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct JobStatus {
+    /// The whole.
+    #[serde(flatten)]
+    pub summary: JobState,
+    /// The last status of each node that has been heard from.
+    pub nodes: Vec<Status>,
+    /// The nodes that have not.
+    pub awaited: Vec<String>,
+}
+
+/// One process in a [`Status`].
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct ProcessStatus {
+    /// Its role.
+    pub role: String,
+    /// Which worker or instance of that role.
+    pub index: usize,
+    /// Its state.
+    pub state: ProcessState,
+    /// Its process id, once started.
+    pub pid: Option<i32>,
+    /// Why it is not ready, or how it ended.
+    pub detail: Option<String>,
+    /// The name of its file in the log folder.
+    pub log: String,
+    /// Output that did not reach that file.
+    pub lost_bytes: u64,
+}
+
+/// The part of a finding that anyone may read.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Notice {
+    /// The finding's code.
+    pub code: String,
+    /// Whether it stops the run.
+    pub severity: Severity,
+    /// Whose fault it is.
+    pub blame: Blame,
+    /// The code's fixed sentence.
+    pub summary: String,
+}
+
+impl From<&Finding> for Notice {
+    fn from(finding: &Finding) -> Self {
+        Self { severity: finding.severity, blame: finding.blame, ..finding.code.into() }
+    }
+}
+
+impl From<Code> for Notice {
+    fn from(code: Code) -> Self {
+        let summary = code.summary().to_owned();
+        Self { code: code.to_string(), severity: Severity::Error, blame: code.blame(), summary }
+    }
+}
+
+/// Why a run ended. Every field is null when nothing failed.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Verdict {
+    /// The code of the first failure.
+    pub cause: Option<String>,
+    /// Whose fault it is.
+    pub blame: Option<Blame>,
+    /// The node that failed first.
+    pub node: Option<String>,
+    /// What happened, in one sentence.
+    pub message: Option<String>,
+    /// The log or recipe that shows it.
+    pub file: Option<String>,
+    /// The line there.
+    pub line: Option<u64>,
+    /// That line's text.
+    pub evidence: Option<String>,
+    /// What to do.
+    pub fix: Option<String>,
+}
+
+impl Verdict {
+    /// The exit code that reports it.
+    pub fn exit_code(&self) -> u8 {
+        self.blame.map_or(0, Blame::exit_code)
+    }
+
+    /// The part that anyone may read.
+    pub fn notice(&self) -> Option<Notice> {
+        let code: Code = self.cause.as_ref()?.parse().ok()?;
+        Some(Notice { blame: self.blame?, ..code.into() })
+    }
+}
+
+impl From<&Finding> for Verdict {
+    fn from(finding: &Finding) -> Self {
+        let marked_line = finding.source.as_ref().zip(finding.line).and_then(|(source, line)| {
+            source.text.lines().nth(line as usize - 1).map(crate::verdict::printable)
+        });
+        Self {
+            cause: Some(finding.code.to_string()),
+            blame: Some(finding.blame),
+            node: None,
+            message: Some(finding.message.clone()),
+            file: finding.file.clone(),
+            line: finding.line.map(u64::from),
+            evidence: marked_line.or_else(|| Some(finding.message.clone())),
+            fix: Some(finding.fix.clone()),
+        }
+    }
+}

@@ -39,9 +39,7 @@ impl Cluster {
         let map = document(source, findings).unwrap_or_default();
         let fields = Fields::new(&map, Span::default(), findings);
         let aliases = fields.vars("model_paths").into_iter();
-        let host_setup = fields.section("default_host_setup");
-        host_setup.refuse("commands", "`default_host_setup`: commands outside the container");
-        host_setup.pass_over_the_rest();
+        read::refuse_host_setup(fields.section("default_host_setup"));
         let cluster = Self {
             gpus_per_node: read::gpus_per_node(&fields),
             gpu_type: fields.text("default_gpu_type"),

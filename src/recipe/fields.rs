@@ -189,16 +189,28 @@ impl<'a> Fields<'a> {
         self.warns = false;
     }
 
-    /// Refuses `key` unless it is off or empty.
+    /// Refuses `key`, which would change what runs, unless it is off or empty.
     pub fn refuse(&self, key: &'static str, feature: &str) {
+        let refusal = |entry: &Entry| unsupported(&format!("`{key}` ({feature})"), entry.span());
+        self.findings.extend(self.in_use(key).map(refusal));
+    }
+
+    /// Warns that `key`, which only adds a check, has no effect.
+    pub fn do_without(&self, key: &'static str, reason: &str) {
+        let message = format!("`{key}` has no effect: {reason}");
+        let warning = |entry: &Entry| {
+            Finding::warning(Code::Unsupported, message, "remove it").at(entry.span())
+        };
+        self.findings.extend(self.in_use(key).map(warning));
+    }
+
+    fn in_use(&self, key: &'static str) -> Option<&'a Entry> {
         let is_empty = |node: &Node| {
             as_switch(node) == Some(false)
                 || node.list().is_some_and(<[Node]>::is_empty)
                 || node.map().is_some_and(Map::is_empty)
         };
-        if let Some(entry) = self.entry(key).filter(|entry| !is_empty(&entry.node)) {
-            self.findings.push(unsupported(&format!("`{key}` ({feature})"), entry.span()));
-        }
+        self.entry(key).filter(|entry| !is_empty(&entry.node))
     }
 }
 

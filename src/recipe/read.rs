@@ -31,11 +31,8 @@ pub(super) fn recipe(map: &Map, layout: Layout, cluster: &Cluster, findings: &Fi
     if top.count("schema", 1..=u32::MAX).is_some_and(|schema| schema > 2) {
         findings.push(unsupported("a schema after 2", top.span_of("schema")));
     }
-    let host_setup = top.section("host_setup");
-    host_setup.refuse("commands", "`host_setup`: commands outside the container");
-    host_setup.refuse("teardown", "`host_setup`: commands outside the container");
-    host_setup.pass_over_the_rest();
-    top.refuse("host_memory_check", "srtctl's check of host memory");
+    refuse_host_setup(top.section("host_setup"));
+    top.do_without("host_memory_check", "stoker does not check host memory");
 
     let benchmark = top.section("benchmark");
     let client = benchmark
@@ -65,6 +62,20 @@ pub(super) fn recipe(map: &Map, layout: Layout, cluster: &Cluster, findings: &Fi
         own_nodes_are_shared,
         tree: map.clone(),
     }
+}
+
+pub(super) fn refuse_host_setup(section: Fields) {
+    let has_commands = |key| {
+        section
+            .entry(key)
+            .is_some_and(|entry| entry.node.list().is_none_or(|list| !list.is_empty()))
+    };
+    if has_commands("commands") || has_commands("teardown") {
+        section
+            .findings
+            .push(unsupported("`host_setup` (commands outside the container)", section.span));
+    }
+    section.pass_over_the_rest();
 }
 
 fn model(model: &Fields, cluster: &Cluster) -> Spanned<Option<String>> {
@@ -161,7 +172,15 @@ fn role_size(
     per_node: u32,
     prefill_gpus: Option<u32>,
 ) -> Option<RoleSize> {
-    fields.require("workers", kind.name(), "say how many workers it has, as in `workers: 1`");
+    // InferenceX's launcher fills this in for its aggregated recipes.
+    let implied = (kind == RoleKind::Agg && fields.entry("workers").is_none()).then(|| {
+        let (message, fix) = ("`agg` has no `workers`, so it gets one", "add `workers: 1`");
+        fields.findings.push(Finding::warning(Code::MissingKey, message, fix).at(fields.span));
+        1
+    });
+    if implied.is_none() {
+        fields.require("workers", kind.name(), "say how many workers it has, as in `workers: 1`");
+    }
     // The outer option is whether the value is sound, and the inner whether it is given.
     let optional = |key, most| match fields.entry(key) {
         Some(_) => fields.count(key, u32::from(key == "gpus")..=most).map(Some),
@@ -170,7 +189,8 @@ fn role_size(
     let colocated = fields.entry("nodes").is_some_and(|entry| entry.node.to_word() == "colocate");
     let nodes = if colocated { Some(Some(0)) } else { optional("nodes", MAX_NODES) };
     let gpus = optional("gpus", MAX_NODES * per_node);
-    let (workers, nodes, gpus) = (fields.count("workers", 0..=MAX_WORKERS)?, nodes?, gpus?);
+    let (workers, nodes, gpus) =
+        (fields.count("workers", 0..=MAX_WORKERS).or(implied)?, nodes?, gpus?);
     let refuse = |message: String, fix| {
         fields
             .findings
@@ -293,7 +313,7 @@ const DEFAULT_INTERVAL: Duration = Duration::from_secs(10);
 /// srtctl's polls times their interval. stoker polls far more often, and keeps only the product.
 pub(super) fn health_check(fields: &Fields) -> Option<Duration> {
     fields.pass_over(&["fatal_log_markers"]);
-    fields.refuse("extra_fatal_log_patterns", "failing on a log line");
+    fields.do_without("extra_fatal_log_patterns", "a log line does not fail a run under stoker");
     let seconds = |node: &Node| Duration::try_from_secs_f64(node.to_word().parse().ok()?).ok();
     let interval = fields.read("interval_seconds", "a number of seconds", seconds);
     let attempts = fields.count("max_attempts", 1..=u32::MAX).unwrap_or(DEFAULT_ATTEMPTS);

@@ -1,0 +1,51 @@
+# shellcheck shell=bash
+# Python environments and a small model under .local/. The other scripts source this file.
+
+root=$(realpath "$(dirname "${BASH_SOURCE[0]}")/..")
+local_dir=$root/.local
+
+# environment NAME REQUIREMENT...: makes .local/NAME, unless it already holds exactly these.
+environment() {
+  local folder=$local_dir/$1 uv=$local_dir/uv/bin/uv
+  shift
+  [[ $(cat "$folder/.installed" 2>/dev/null) == "$*" ]] && return
+  echo "installing $* into $folder" >&2
+  if [[ ! -x $uv ]]; then
+    python3 -m venv "$local_dir/uv"
+    "$local_dir/uv/bin/pip" install --quiet --disable-pip-version-check uv
+  fi
+  "$uv" venv --quiet --allow-existing --python python3 "$folder"
+  "$uv" pip install --quiet --python "$folder" --overrides "$root/scripts/overrides.txt" "$@"
+  echo "$*" >"$folder/.installed"
+}
+
+dynamo() {
+  environment dynamo ai-dynamo==1.6.1
+}
+
+# model PATTERN...: fetches those files of SmolLM2 into .local/model. Needs `dynamo`.
+model() {
+  [[ -e $local_dir/model/${*: -1} ]] && return
+  HF_HUB_DISABLE_PROGRESS_BARS=1 "$local_dir/dynamo/bin/python" - "$local_dir/model" "$@" <<'PYTHON'
+import sys
+from huggingface_hub import snapshot_download
+
+snapshot_download("HuggingFaceTB/SmolLM2-135M-Instruct", local_dir=sys.argv[1], allow_patterns=sys.argv[2:])
+PYTHON
+}
+
+tokenizer() {
+  model config.json generation_config.json special_tokens_map.json tokenizer_config.json tokenizer.json
+}
+
+# debian PACKAGE...: installs those that are missing, where there is root and apt.
+debian() {
+  if ((EUID != 0)) || ! command -v apt-get >/dev/null; then
+    return
+  fi
+  [[ $(dpkg-query -W -f '${db:Status-Status}\n' "$@" 2>&1 | sort -u) == installed ]] && return
+  echo "installing $*" >&2
+  apt-get update -qq
+  # Without RUNLEVEL, installing a server's package would also start it.
+  RUNLEVEL=1 DEBIAN_FRONTEND=noninteractive apt-get install -qq -y --no-install-recommends "$@" >/dev/null
+}

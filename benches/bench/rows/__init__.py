@@ -1,0 +1,1 @@
+"""One module for each row. Its `measure` yields results, and its docstring gives the method."""

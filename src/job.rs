@@ -101,6 +101,11 @@ impl Job {
         self.contacts.len()
     }
 
+    /// A large job tries less often, so that waiting for it costs no more.
+    fn retry_pause(&self) -> Duration {
+        RETRY.max(Duration::from_millis(self.size() as u64))
+    }
+
     fn leads(&self) -> bool {
         self.this == 0
     }
@@ -129,8 +134,8 @@ impl Job {
     async fn count_follower(self: Arc<Self>, node: usize) {
         let heard = |status: Status| self.count(|tally| tally.hear(node, status, Instant::now()));
         let code = self.follow(node, "/v1/status", heard).await;
-        let (node, code) = self.culprit(node, code).await;
-        self.count(|tally| tally.lose(node, code));
+        let (culprit, code) = self.culprit(node, code).await;
+        self.count(|tally| tally.lose(node, culprit, code));
     }
 
     async fn follow_leader(self: Arc<Self>) {
@@ -226,6 +231,9 @@ impl Job {
                     .is_some_and(|f| f.notice.code == Code::JobMismatch.name())
             {
                 sleep(peer::STRANGER_LIMIT).await;
+            } else if !self.leads() && !self.board.job().assembled {
+                // The leader may not have found this node yet, and would stay for it.
+                sleep(2 * self.retry_pause()).await;
             }
         };
         let _ = timeout(

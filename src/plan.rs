@@ -116,7 +116,8 @@ fn model(recipe: &Recipe, site: &Site, notes: Notes) -> Option<String> {
         }
         return Some(folder.to_owned());
     }
-    let Some(path) = model_path(recipe, site) else {
+    let needs_none = recipe.roles.is_empty().then(String::new);
+    let Some(path) = model_path(recipe, site).or(needs_none) else {
         let fix = "add `path: FOLDER` or `path: hf:REPOSITORY` under `model`, or give --model-dir";
         notes.findings.push(
             Finding::error(Code::MissingKey, "the recipe has no `model.path`", fix)
@@ -127,7 +128,9 @@ fn model(recipe: &Recipe, site: &Site, notes: Notes) -> Option<String> {
     if let Some(repository) = path.strip_prefix("hf:") {
         return Some(repository.to_owned());
     }
-    if site.machine.is_some_and(|machine| !machine.exists(&path) && machine.exists(MODEL_MOUNT)) {
+    if !path.is_empty()
+        && site.machine.is_some_and(|machine| !machine.exists(&path) && machine.exists(MODEL_MOUNT))
+    {
         notes.adjust(
             line,
             format!("the model is read from {MODEL_MOUNT}, since `{path}` is not here"),

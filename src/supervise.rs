@@ -40,7 +40,7 @@ const TICK: Duration = Duration::from_millis(200);
 
 /// Slurm signals every process of a step itself, so a child can die of its SIGTERM just before
 /// stoker gets its own. A death is a failure only if no request to stop follows this soon.
-const SETTLE: Duration = Duration::from_millis(200);
+const SETTLE: Duration = Duration::from_millis(150);
 
 /// How a run is supervised.
 #[derive(Clone, Copy, Debug)]

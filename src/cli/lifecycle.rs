@@ -14,12 +14,12 @@ use super::options::Supervision;
 use super::place::Place;
 use super::{Outcome, block_on, complain, render};
 use crate::api::{Api, SPARE_CONNECTIONS};
-use crate::engine::Notes;
+use crate::engine::{Notes, dynamo};
 use crate::facts::{Network, Node};
 use crate::finding::{self, Code, Finding, Findings};
-use crate::host::{Container, network, programs};
+use crate::host::{Container, network, programs, python};
 use crate::job::{Contact, Job, Patience};
-use crate::launch::{API_PORT, Address, Env, Plan};
+use crate::launch::{API_PORT, Address, Env, Launch, Plan};
 use crate::log_dir::{self, ApiRecord, Ending, LogDir, REPORT_VERSION, Report};
 use crate::net::{self, Resolver};
 use crate::status::{JobState, Notice, State, Status, Verdict};
@@ -62,6 +62,15 @@ pub fn claim_log_dir(
         ));
         LogDir::at(&wanted, node)
     })
+}
+
+/// The Dynamo that `launches` install, or else the one that is installed.
+pub fn dynamo_version(launches: &[Launch]) -> Option<String> {
+    let pinned = launches
+        .iter()
+        .flat_map(|launch| &launch.unless)
+        .find(|package| package.name == dynamo::PACKAGE);
+    pinned.map(|package| package.version.clone()).or_else(|| python::version_of(dynamo::PACKAGE))
 }
 
 /// Gives each setting of a plan the address or interface name that its program wants.
@@ -144,12 +153,14 @@ impl Run<'_> {
     fn check(&self, nodes: &[Node], findings: Findings) -> Checked {
         let mut plan = (self.plan)(nodes, &findings);
         if let Some(plan) = &mut plan {
+            let steps = plan.launches.clone();
             let nodes = if self.pass_through { &[] } else { nodes };
             let resolver = Resolver {
                 network: self.network,
                 node: &self.node.name,
                 nodes,
                 inherited: self.env,
+                dynamo_version: &|| dynamo_version(&steps),
                 look_up: &network::look_up,
             };
             resolve_names(plan, &resolver, &findings);

@@ -69,12 +69,14 @@ pub fn main(args: &Args) -> Outcome {
     let mut plan =
         input.recipe.as_ref().and_then(|recipe| plan::of_recipe(recipe, &site, &findings));
     if let Some((plan, network)) = plan.as_mut().zip(network.as_ref()) {
+        let steps = plan.launches.clone();
         // A plan contacts nothing, so a host name is not looked up, and this node is not judged.
         let resolver = crate::net::Resolver {
             network,
             node: &name,
             nodes: &nodes,
             inherited: &env,
+            dynamo_version: &|| lifecycle::dynamo_version(&steps),
             look_up: &|_| Vec::new(),
         };
         lifecycle::resolve_names(plan, &resolver, &Findings::default());

@@ -3,10 +3,11 @@
 use serde_json::{Value as Json, json};
 
 use super::command::{self, Command, Reading};
-use super::flags::{Dialect, Flags, Line};
+use super::flags::{Dialect, Flags, Line, Switch};
 use super::router::{self, Style};
 use super::*;
 use crate::finding::{Code, Span};
+use crate::yaml::same_key;
 
 pub(super) const KIND: Kind = Kind {
     name: "atom",
@@ -30,6 +31,8 @@ struct Atom {
     flags: Flags,
     protocol: Option<&'static str>,
     extra_connectors: Vec<Json>,
+    /// How many tensor-parallel groups a worker has.
+    groups: u32,
     span: Span,
 }
 
@@ -42,23 +45,38 @@ fn configure(role: &Role, options: &Fields, via: Via, notes: Notes) -> Box<dyn E
     let extra_connectors =
         own.read("extra-kv-connectors", "a list of mappings", objects).unwrap_or_default();
     own.pass_over_the_rest();
-    // ATOM's parser spells some flags with `_` and some with `-`, and takes only its own spelling.
-    let dialect =
-        Dialect { dashes: false, aliases: &[("tp", "tensor-parallel-size")], ..Dialect::ARGPARSE };
+    // ATOM spells some flags with `_` and some with `-`, and older releases take only that spelling.
+    let dialect = Dialect {
+        dashes: false,
+        aliases: &[("tp", "tensor-parallel-size")],
+        switch,
+        ..Dialect::ARGPARSE
+    };
     let mut flags = Flags::read(&role.args, dialect, notes);
     flags.take("extra-kv-connectors");
     let protocol = options.word("mooncake_protocol", &["rdma", "tcp"]);
-    Box::new(Atom { via, flags, protocol, extra_connectors, span: role.span })
+    let sizes = ["data", "pipeline", "prefill-context"]
+        .map(|kind| flags.size(&format!("{kind}-parallel-size"), notes));
+    let groups = sizes.into_iter().flatten().fold(1, u32::saturating_mul);
+    Box::new(Atom { via, flags, protocol, extra_connectors, groups, span: role.span })
+}
+
+fn switch(name: &str) -> Switch {
+    let is_on_by_default =
+        ["enable_prefix_caching", "enable_chunked_prefill"].iter().any(|own| same_key(own, name));
+    if is_on_by_default { Switch::Negatable } else { Switch::Unlisted }
 }
 
 impl Engine for Atom {
-    fn split(&self, nodes: u32, _gpus: u32) -> Result<Split, Box<Finding>> {
-        let too_wide = Finding::error(
-            Code::Topology,
-            "an ATOM worker cannot span nodes",
-            "lower the role's `gpus`",
-        );
-        if nodes == 1 { Ok(Split::PerNode) } else { Err(too_wide.at(self.span).into()) }
+    fn split(&self, nodes: u32, gpus: u32) -> Result<Split, Box<Finding>> {
+        let problem = match nodes {
+            1 if gpus.is_multiple_of(self.groups) => return Ok(Split::PerNode),
+            1 => format!("{gpus} GPUs do not divide among {} parallel groups", self.groups),
+            _ => "an ATOM worker cannot span nodes".to_owned(),
+        };
+        Err(Finding::error(Code::Topology, problem, "change the role's `gpus`")
+            .at(self.span)
+            .into())
     }
 
     fn spell(&self, slot: &Slot, job: &Job, notes: Notes) -> Spelled {
@@ -73,7 +91,7 @@ impl Engine for Atom {
         line.fixed("host", &slot.node().bind);
         line.fixed("server-port", port);
         line.leave_out(&["tp"]);
-        line.push(["-tp".to_owned(), slot.gpus.len().to_string()]);
+        line.push(["-tp".to_owned(), (slot.gpus.len() as u32 / self.groups).to_string()]);
         if let Some(transfer) = self.transfer_config(slot) {
             line.fixed("kv-transfer-config", transfer);
         }
@@ -116,11 +134,7 @@ impl Atom {
 }
 
 fn spell_atomesh(slot: &FrontSlot, job: &Job, notes: Notes) -> Spelled {
-    let style = Style {
-        program: &["atomesh", "launch"],
-        disaggregation_flag: "pd-disaggregation",
-        has_metrics: false,
-    };
+    let style = Style { program: &["atomesh", "launch"], disaggregation_flag: "pd-disaggregation" };
     router::spell(&style, slot, job, notes, |line| line.fixed("backend", "atom"))
 }
 

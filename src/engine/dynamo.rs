@@ -1,5 +1,7 @@
 //! Dynamo: its frontend, what its workers share, and how it is installed.
 
+use std::net::IpAddr;
+
 use serde_json::{Value as Json, json};
 
 use super::command::{self, Command, Reading};
@@ -8,6 +10,7 @@ use super::router::Counts;
 use super::*;
 use crate::facts::bracketed;
 use crate::launch::{Answer, Check, Package, Probe, Reply, Request};
+use crate::recipe::Pin;
 use crate::yaml::{self, Entry, Map};
 
 /// The variable that gives a worker its health and metrics server.
@@ -57,9 +60,14 @@ pub fn variables(job: &Job, node: &Node, component: &str) -> Vec<(&'static str, 
     if observability.analytics && is_frontend {
         set.extend([("DYN_REQUEST_TRACE", "1"), ("DYN_REQUEST_TRACE_FILE_PATH", &trace_file)]);
     }
-    let bind = node.bind.parse().ok().filter(|_| node.bind != "0.0.0.0").map(bracketed);
-    let listener =
-        bind.map(|bind| (if is_frontend { "DYN_HTTP_HOST" } else { "DYN_SYSTEM_HOST" }, bind));
+    let bind = node.bind.parse().ok().filter(|_| node.bind != "0.0.0.0");
+    let listener = bind.map(|bind| {
+        if is_frontend {
+            ("DYN_HTTP_HOST", bracketed(bind))
+        } else {
+            ("DYN_SYSTEM_HOST", system_host(bind))
+        }
+    });
     let network =
         advertising_variables(node).chain(listener).filter(|(name, _)| !job.inherits(name));
     set.into_iter().map(|(name, value)| (name, value.to_owned())).chain(network).collect()
@@ -202,7 +210,11 @@ pub(super) fn read_worker(command: &Command) -> Reading {
     };
     Reading {
         serves_clients: false,
-        ..Reading::listening(command.variable("DYN_SYSTEM_HOST").unwrap_or("0.0.0.0"), port, probe)
+        ..Reading::listening(
+            command.variable("DYN_SYSTEM_HOST").unwrap_or("0.0.0.0").trim_matches('"'),
+            port,
+            probe,
+        )
     }
 }
 
@@ -220,9 +232,30 @@ fn has_endpoint(metrics: &Reply) -> Answer {
     Answer::Then(Request::new("/health", judge))
 }
 
+/// The release that the recipe installs.
+pub fn pinned_version(recipe: &Recipe) -> Option<&str> {
+    match &recipe.dynamo.pin.as_ref()?.value {
+        Pin::Release(version) | Pin::Wheel(version) => Some(version),
+        Pin::Source => None,
+    }
+}
+
+/// Whether `version` is older than this major and minor release.
+pub fn is_before(version: &str, release: [u32; 2]) -> bool {
+    version.split('.').map(|number| number.parse().unwrap_or(0)).take(2).lt(release)
+}
+
+/// An address as `DYN_SYSTEM_HOST` takes it. Dynamo reads a bare `[` there as the start of a list.
+pub fn system_host(ip: IpAddr) -> String {
+    if ip.is_ipv6() { format!("\"[{ip}]\"") } else { ip.to_string() }
+}
+
+/// The distribution whose version is Dynamo's.
+pub const PACKAGE: &str = "ai-dynamo";
+
 /// The two distributions that a pin installs.
 pub fn packages(version: &str) -> Vec<Package> {
-    ["ai-dynamo-runtime", "ai-dynamo"]
+    ["ai-dynamo-runtime", PACKAGE]
         .map(|name| Package { name: name.to_owned(), version: version.to_owned() })
         .into()
 }

@@ -60,10 +60,11 @@ impl Engine for Mocker {
         if let Some(mode) = slot.disaggregation_mode() {
             line.default("disaggregation-mode", mode);
         }
-        if slot.role.kind == RoleKind::Prefill {
+        let count = self.0.size("num-workers", notes).unwrap_or(1);
+        // Each simulated engine would need a port of its own, and they run without any too.
+        if slot.role.kind == RoleKind::Prefill && count == 1 {
             line.default_port("bootstrap-ports", || (slot.port)(Port::Bootstrap));
         }
-        let count = self.0.size("num-workers", notes).unwrap_or(1);
         let target = Some(Target { count, ..Target::registered(slot) });
         Spelled { argv: line.finish(), gpu_choice: GpuChoice::Unused, target, ..Spelled::default() }
     }

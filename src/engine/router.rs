@@ -11,8 +11,6 @@ const METRICS_PORT: u16 = 29000;
 pub(super) struct Style {
     pub program: &'static [&'static str],
     pub disaggregation_flag: &'static str,
-    /// Whether it is known to take `--prometheus-host` and `--prometheus-port`.
-    pub has_metrics: bool,
 }
 
 pub(super) fn spell(
@@ -47,7 +45,7 @@ pub(super) fn spell(
         );
     }
     let (host, port) = (line.default("host", &slot.node.bind), line.default("port", slot.port));
-    if style.has_metrics && !slot.node.binds_every_address() {
+    if !slot.node.binds_every_address() {
         line.default("prometheus-host", &slot.node.bind);
         line.default_port("prometheus-port", || {
             (slot.reserve)("the router's metrics", METRICS_PORT)

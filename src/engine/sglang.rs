@@ -30,6 +30,8 @@ const ROUTER: Router = Router {
     spell: spell_router,
 };
 
+const GRPC_FLAGS: [&str; 2] = ["--grpc-mode", "--smg-grpc-mode"];
+
 const DIALECT: Dialect = Dialect {
     aliases: &[
         ("model", "model-path"),
@@ -103,10 +105,13 @@ impl Engine for Sglang {
         }
         let target = if self.via == Via::Dynamo {
             dynamo::worker_flags(&mut line, slot, job);
-            Target::registered(slot)
+            Target {
+                count: self.flags.size("gateway-workers", notes).unwrap_or(1),
+                ..Target::registered(slot)
+            }
         } else {
             Target {
-                grpc: self.flags.get("grpc-mode").is_some(),
+                grpc: GRPC_FLAGS.iter().any(|name| self.flags.get(name).is_some()),
                 bootstrap_port,
                 ..Target::listening(slot, port)
             }
@@ -148,7 +153,7 @@ fn variables(slot: &Slot, job: &Job) -> Vec<(&'static str, String)> {
 fn spell_router(slot: &FrontSlot, job: &Job, notes: Notes) -> Spelled {
     let program = &["python3", "-m", "sglang_router.launch_router"];
     router::spell(
-        &Style { program, disaggregation_flag: "pd-disaggregation", has_metrics: true },
+        &Style { program, disaggregation_flag: "pd-disaggregation" },
         slot,
         job,
         notes,
@@ -167,7 +172,8 @@ fn read(command: &Command) -> Option<Reading> {
     } else if arguments.has("--config") && !arguments.has("--port") {
         Reading::doubtful("its port may be in the file that `--config` names")
     } else {
-        let is_opaque = arguments.has("--grpc-mode") || arguments.has("--ssl-certfile");
+        let is_opaque =
+            GRPC_FLAGS.iter().any(|name| arguments.has(name)) || arguments.has("--ssl-certfile");
         let host = arguments.value("--host").unwrap_or("127.0.0.1");
         Reading::listening(
             host,

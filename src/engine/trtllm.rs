@@ -192,10 +192,12 @@ impl Trtllm {
             "--request-plane",
             job.recipe.dynamo.request_plane,
         ]));
+        let lacks_flag =
+            dynamo::pinned_version(job.recipe).is_some_and(|pin| dynamo::is_before(pin, [1, 5]));
         let is_first_layout = job.recipe.layout == Layout::First;
         if self.publish_events.unwrap_or(is_first_layout && job.recipe.observability.analytics) {
             argv.push("--publish-events-and-metrics".to_owned());
-        } else if self.publish_metrics.unwrap_or(!is_first_layout) {
+        } else if self.publish_metrics.unwrap_or(!is_first_layout && !lacks_flag) {
             notes.adjust(
                 0,
                 "`--publish-metrics` is passed; `engine.publish_metrics: false` leaves it out",

@@ -322,11 +322,7 @@ impl Vllm {
 }
 
 fn spell_router(slot: &FrontSlot, job: &Job, notes: Notes) -> Spelled {
-    let style = Style {
-        program: &["vllm-router"],
-        disaggregation_flag: "vllm-pd-disaggregation",
-        has_metrics: true,
-    };
+    let style = Style { program: &["vllm-router"], disaggregation_flag: "vllm-pd-disaggregation" };
     let ranks = slot.targets.first().map_or(1, |target| target.count);
     if slot.targets.iter().any(|target| target.count != ranks) {
         let message = "vllm-router needs the same number of data-parallel ranks on every node";

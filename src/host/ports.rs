@@ -6,7 +6,7 @@
 
 use std::collections::HashMap;
 use std::io::ErrorKind;
-use std::net::{Ipv4Addr, TcpListener};
+use std::net::TcpListener;
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixDatagram};
 
@@ -41,10 +41,8 @@ impl Claims {
         !taken
     }
 
-    /// Reserves any free port.
+    /// Reserves any free port below the ephemeral range. Dynamo keeps its own in 16 signed bits.
     pub fn claim_any(&mut self) -> Option<u16> {
-        let free =
-            || Some(TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).ok()?.local_addr().ok()?.port());
-        (0..100).filter_map(|_| free()).find(|port| self.claim_port(*port))
+        (21_000..22_000).find(|port| self.claim_port(*port))
     }
 }

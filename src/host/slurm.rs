@@ -1,5 +1,7 @@
 //! What Slurm's variables say of the job, and its notation for lists of hosts.
 
+use std::collections::BTreeSet;
+
 use crate::launch::Env;
 use crate::recipe::MAX_NODES;
 
@@ -10,9 +12,12 @@ pub fn job_id(env: &Env) -> Option<&str> {
     env.get("SLURM_JOB_ID_HET_GROUP_0").or(env.get("SLURM_JOB_ID")).map(String::as_str)
 }
 
-/// The host list of the step that this process is a task of.
+/// The host list of the step that this process is a task of. Slurm sorts that of a heterogeneous
+/// step, so where the step covers the job, the job's list gives the order of its components.
 pub fn step_nodes(env: &Env) -> Option<String> {
-    env.get("SLURM_STEP_NODELIST").cloned()
+    let step = env.get("SLURM_STEP_NODELIST")?;
+    let hosts = |list: &str| BTreeSet::from_iter(items(list).flat_map(expand).flatten());
+    job_nodes(env).filter(|job| hosts(job) == hosts(step)).or_else(|| Some(step.clone()))
 }
 
 /// The host list of the whole allocation, component by component.

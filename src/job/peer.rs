@@ -7,7 +7,7 @@ use serde::de::DeserializeOwned;
 use tokio::task::JoinSet;
 use tokio::time::sleep;
 
-use super::{Job, READ_LIMIT, RETRY};
+use super::{Job, READ_LIMIT};
 use crate::finding::Code;
 use crate::http::get_json;
 use crate::status::{JobState, Status};
@@ -72,8 +72,7 @@ impl Job {
                     return Code::JobMismatch;
                 }
                 (None, _) if began.elapsed() > self.patience.join => return Code::PeerMissing,
-                // A large job tries less often, so that waiting for it costs no more.
-                _ => sleep(RETRY.max(Duration::from_millis(self.size() as u64))).await,
+                _ => sleep(self.retry_pause()).await,
             }
         }
     }

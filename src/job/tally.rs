@@ -59,9 +59,10 @@ impl Tally {
         self.members[node].last = Some((status, now));
     }
 
-    pub fn lose(&mut self, node: usize, code: Code) {
+    /// Gives up on `node`, through the fault of `culprit`.
+    pub fn lose(&mut self, node: usize, culprit: usize, code: Code) {
         self.members[node].lost = true;
-        let (first, _, certain) = self.first.get_or_insert((node, code.into(), true));
+        let (first, _, certain) = self.first.get_or_insert((culprit, code.into(), true));
         *certain |= *first == node;
     }
 
@@ -96,7 +97,7 @@ impl Tally {
             job: self.job.clone(),
             revision: 0,
             state,
-            assembled: self.first.is_none() && all(|node| node.address.is_some()),
+            assembled: all(|node| node.address.is_some()),
             progress: progress.fold(Progress::COMPLETE, Progress::and),
             endpoint: statuses.flatten().find_map(|status| status.endpoint.clone()),
             failure: failure.map(|(node, notice, _)| JobFailure {

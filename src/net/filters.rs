@@ -72,7 +72,7 @@ pub fn check_filters(
     }
     let ucx_knows = |name: &str| {
         name == "all"
-            || name.contains('*')
+            || name.contains('[')
             || network.interface(name).is_some()
             || ports.iter().any(|p| format!("{}:{}", p.device, p.port) == name || p.device == name)
     };
@@ -111,7 +111,10 @@ pub fn check_filters(
             report(
                 name,
                 list,
-                launch.crosses_nodes && !is_on("MC_FORCE_MNNVL") && !is_on("MC_FORCE_TCP"),
+                launch.crosses_nodes
+                    && ["MC_FORCE_MNNVL", "MC_FORCE_TCP"]
+                        .iter()
+                        .all(|name| launch.variable(name, inherited).is_none()),
             );
         }
     }
@@ -173,6 +176,7 @@ mod tests {
             ("NCCL_IB_HCA", "mlx5_10:2", false),
             ("UCX_NET_DEVICES", "mlx5_0:1,mlx5_10:1", true),
             ("UCX_NET_DEVICES", "eth0", true),
+            ("UCX_NET_DEVICES", "mlx5_[0-12]:1", true),
             ("UCX_NET_DEVICES", "mlx5_1:1", false),
             ("MOONCAKE_DEVICE", "mlx5_1", false),
         ] {

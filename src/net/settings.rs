@@ -3,9 +3,9 @@
 
 use std::net::IpAddr;
 
-use super::is_routable;
-use crate::engine::Notes;
+use super::{is_link_local, is_routable};
 use crate::engine::command::Arguments;
+use crate::engine::{Notes, dynamo};
 use crate::facts::{Network, Node, bracketed};
 use crate::finding::{Code, Finding, Severity};
 use crate::launch::{Address, Env, Launch, Lifetime, Stage};
@@ -26,48 +26,54 @@ enum Meaning {
     Name,
 }
 
-/// A variable or flag, what it means, and whether its program appends `:PORT` without brackets.
-type Setting = (&'static str, Meaning, bool);
+/// A variable or flag, what it means, and how its program wants an IPv6 address spelled.
+type Setting = (&'static str, Meaning, fn(IpAddr) -> String);
+
+fn bare(ip: IpAddr) -> String {
+    ip.to_string()
+}
+
+const RESPONSE_STREAM: &str = "DYN_TCP_RESPONSE_STREAM_HOST";
 
 const VARIABLES: [Setting; 19] = {
     use Meaning::*;
     [
-        ("DYN_TCP_RPC_HOST", Advertised, true),
-        ("DYN_HTTP_RPC_HOST", Advertised, true),
-        ("DYN_HTTP_HOST", Bind, true),
-        ("DYN_SYSTEM_HOST", Bind, true),
-        ("DYN_KVBM_LEADER_ZMQ_HOST", Leader, true),
-        ("DYN_TCP_RESPONSE_STREAM_HOST", Name, false),
-        ("VLLM_HOST_IP", Advertised, false),
-        ("VLLM_NIXL_SIDE_CHANNEL_HOST", Advertised, false),
-        ("VLLM_P2P_SIDE_CHANNEL_HOST", Advertised, false),
-        ("VLLM_DP_MASTER_IP", Leader, false),
-        ("SGLANG_HOST_IP", Advertised, false),
-        ("SGLANG_LOCAL_IP_NIC", Name, false),
-        ("ATOM_HOST_IP", Advertised, false),
+        ("DYN_TCP_RPC_HOST", Advertised, bracketed),
+        ("DYN_HTTP_RPC_HOST", Advertised, bracketed),
+        ("DYN_HTTP_HOST", Bind, bracketed),
+        ("DYN_SYSTEM_HOST", Bind, dynamo::system_host),
+        ("DYN_KVBM_LEADER_ZMQ_HOST", Leader, bracketed),
+        (RESPONSE_STREAM, Name, bare),
+        ("VLLM_HOST_IP", Advertised, bare),
+        ("VLLM_NIXL_SIDE_CHANNEL_HOST", Advertised, bare),
+        ("VLLM_P2P_SIDE_CHANNEL_HOST", Advertised, bare),
+        ("VLLM_DP_MASTER_IP", Leader, bare),
+        ("SGLANG_HOST_IP", Advertised, bare),
+        ("SGLANG_LOCAL_IP_NIC", Name, bare),
+        ("ATOM_HOST_IP", Advertised, bare),
         // Container runtimes set this to the host's address, which is not the container's.
-        ("HOST_IP", Anywhere, false),
-        ("MC_TCP_BIND_ADDRESS", Bind, false),
-        ("MC_RDMA_BIND_ADDRESS", Bind, false),
-        ("MOONCAKE_LOCAL_HOSTNAME", Advertised, false),
-        ("MASTER_ADDR", Leader, false),
-        ("TRTLLM_DWDP_MASTER_ADDR", Anywhere, false),
+        ("HOST_IP", Anywhere, bare),
+        ("MC_TCP_BIND_ADDRESS", Bind, bare),
+        ("MC_RDMA_BIND_ADDRESS", Bind, bare),
+        ("MOONCAKE_LOCAL_HOSTNAME", Advertised, bare),
+        ("MASTER_ADDR", Leader, bare),
+        ("TRTLLM_DWDP_MASTER_ADDR", Anywhere, bare),
     ]
 };
 
 const FLAGS: [Setting; 10] = {
     use Meaning::*;
     [
-        ("--host", Bind, false),
-        ("--http-host", Bind, true),
-        ("--prometheus-host", Bind, false),
-        ("--rpc_address", Bind, false),
-        ("--metrics_host", Bind, false),
-        ("--master-addr", Leader, false),
-        ("--dist-init-addr", Leader, false),
-        ("--nccl-init-addr", Leader, false),
-        ("--data-parallel-address", Leader, false),
-        ("-dpa", Leader, false),
+        ("--host", Bind, bare),
+        ("--http-host", Bind, bracketed),
+        ("--prometheus-host", Bind, bare),
+        ("--rpc_address", Bind, bare),
+        ("--metrics_host", Bind, bare),
+        ("--master-addr", Leader, bare),
+        ("--dist-init-addr", Leader, bare),
+        ("--nccl-init-addr", Leader, bare),
+        ("--data-parallel-address", Leader, bare),
+        ("-dpa", Leader, bare),
     ]
 };
 
@@ -84,6 +90,8 @@ pub struct Resolver<'a> {
     pub nodes: &'a [Node],
     /// The variables that stoker inherited.
     pub inherited: &'a Env,
+    /// The version of Dynamo that will run, where that is known.
+    pub dynamo_version: &'a dyn Fn() -> Option<String>,
     /// The addresses of a host name.
     pub look_up: &'a dyn Fn(&str) -> Vec<IpAddr>,
 }
@@ -116,6 +124,9 @@ pub fn resolve(launch: &mut Launch, resolver: &Resolver, notes: Notes) {
             (None, _) => {}
         }
     }
+    if is_engine {
+        resolver.avoid_link_local_stream(launch, notes);
+    }
     launch.addresses_mut().for_each(|address| resolver.resolve_address(address));
 }
 
@@ -129,10 +140,38 @@ impl Resolver<'_> {
         }
     }
 
+    /// Dynamo before 1.6 binds the last address of the interface that it is given. That is mostly
+    /// the link-local one, and then its frontend stays up and never lists a model.
+    fn avoid_link_local_stream(&self, launch: &mut Launch, notes: Notes) {
+        let named = launch
+            .variable(RESPONSE_STREAM, self.inherited)
+            .and_then(|name| self.network.interface(name));
+        let Some(interface) = named
+            .filter(|interface| interface.addresses.last().is_some_and(|ip| is_link_local(*ip)))
+        else {
+            return;
+        };
+        let runs_dynamo = launch.argv.iter().any(|word| word.starts_with("dynamo."));
+        if (self.dynamo_version)()
+            .map_or(runs_dynamo, |version| dynamo::is_before(&version, [1, 6]))
+        {
+            let why = format!(
+                "Dynamo before 1.6 would bind the link-local address of {}",
+                interface.name
+            );
+            notes.adjust(
+                0,
+                format!("{RESPONSE_STREAM} is unset, so Dynamo picks that address itself: {why}"),
+            );
+            launch.env.remove(RESPONSE_STREAM);
+            launch.unset.push(RESPONSE_STREAM.to_owned());
+        }
+    }
+
     /// The new value of a setting, where it needs one.
     fn convert(
         &self,
-        &(name, meaning, joins_port): &Setting,
+        &(name, meaning, spell): &Setting,
         value: &str,
         launch: &Launch,
         notes: Notes,
@@ -168,8 +207,7 @@ impl Resolver<'_> {
         let converted = match meaning {
             Meaning::Name => self.to_name(host).map(|name| name.filter(|name| name != value)),
             _ => self.to_address(host, meaning, launch).map(|ip| {
-                let spelled =
-                    if joins_port || port.is_some() { bracketed(ip?) } else { ip?.to_string() };
+                let spelled = if port.is_some() { bracketed(ip?) } else { spell(ip?) };
                 Some(port.map_or(spelled.clone(), |port| format!("{spelled}:{port}")))
                     .filter(|new| new != value)
             }),
@@ -340,6 +378,7 @@ mod tests {
             node: "n1",
             nodes: &nodes,
             inherited: &inherited,
+            dynamo_version: &|| None,
             look_up,
         };
         let listens = Vec::from_iter(line.starts_with("server").then(|| Address::new("", 1)));

@@ -70,8 +70,11 @@ impl Planner<'_> {
         let masks = is_partial && choice != GpuChoice::Flag;
         let own_list = env.get(variable).filter(|_| !masks).map(str::to_owned);
         let Some(available) = self.job_devices(variable) else {
-            masks.then(|| env.fixed(variable, slot.gpu_list(",")));
-            return Vec::new();
+            if !masks {
+                return Vec::new();
+            }
+            env.fixed(variable, slot.gpu_list(","));
+            return self.stale_variables(variable, env);
         };
         let wanted: Vec<_> = match &own_list {
             Some(list) => devices(list).iter().map(|index| index.parse().ok()).collect(),
@@ -95,12 +98,19 @@ impl Planner<'_> {
             );
         }
         env.fixed(variable, chosen.join(","));
+        self.stale_variables(variable, env)
+    }
+
+    /// The variables whose numbers no longer fit once `variable` has narrowed the devices.
+    fn stale_variables(&self, variable: &str, env: &Layers) -> Vec<&'static str> {
         let stale: &[_] = match variable {
             ROCR => &[HIP, CUDA],
             HIP => &[CUDA],
             _ => &[],
         };
-        stale.iter().copied().filter(|name| self.site.inherited.contains_key(*name)).collect()
+        let is_set =
+            |name: &&str| self.site.inherited.contains_key(*name) || env.get(name).is_some();
+        stale.iter().copied().filter(is_set).collect()
     }
 
     fn report_too_few(&self, slot: &Slot, variable: &str, available: usize, highest: usize) {

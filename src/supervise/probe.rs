@@ -17,7 +17,7 @@ use crate::launch::{Answer, Check, Probe};
 /// A refused connection costs the server nothing, so it is tried again soon.
 const AFTER_REFUSAL: Duration = Duration::from_millis(50);
 /// Each answered request is a line in the server's log.
-const AFTER_ANSWER: Duration = Duration::from_millis(300);
+const AFTER_ANSWER: Duration = Duration::from_millis(200);
 const WHILE_READY: Duration = Duration::from_secs(2);
 /// SGLang's `/health` takes up to 20 s to say no.
 const ANSWER_LIMIT: Duration = Duration::from_secs(25);

@@ -1,0 +1,109 @@
+"""Real vLLM and SGLang, without a GPU: only vLLM's forward pass and SGLang's kernels are stand-ins."""
+
+import json
+import os
+import signal
+import subprocess
+
+import pytest
+from cluster import log_of
+from harness import (
+    LOCAL,
+    MODEL,
+    STAND_INS,
+    Run,
+    chat,
+    direct,
+    environment,
+    flag,
+    needs_full,
+    needs_namespaces,
+    path_with,
+    plan,
+    report,
+    survivors,
+    titled,
+    write_recipe,
+)
+
+pytestmark = [needs_full, needs_namespaces]
+
+VLLM = {
+    "served-model-name": "smol",
+    "max-model-len": 2048,
+    "enforce-eager": True,
+    "cudagraph_mode": "NONE",
+}
+SGLANG = {
+    "served-model-name": "smol",
+    "device": "cpu",
+    "attention-backend": "torch_native",
+    "sampling-backend": "pytorch",
+    "max-total-tokens": 2048,
+    "disable-overlap-schedule": True,
+    "enable-dp-attention": False,
+}
+ARGS = {"vllm": VLLM | {"enable-prefix-caching": False}, "sglang": SGLANG}
+INNER = {"vllm": "VLLM::EngineCor", "sglang": "sglang::schedul"}
+
+
+def image(engine):
+    path = os.pathsep.join([path_with(LOCAL / engine / "bin"), str(LOCAL / "routers/bin")])
+    return {
+        "PATH": path,
+        "PYTHONPATH": STAND_INS / f"{engine}_without_gpu",
+        "SGLANG_USE_CPU_ENGINE": 1,
+    }
+
+
+@pytest.mark.parametrize(
+    ("engine", "frontend"),
+    [
+        ("vllm", "vllm"),
+        ("vllm", "dynamo"),
+        ("vllm", "vllm-router"),
+        ("sglang", "sglang"),
+        ("sglang", "dynamo"),
+        ("sglang", "sglang-router"),
+    ],
+)
+def test_it_serves_until_its_inner_process_is_killed(engine, frontend):
+    recipe = direct(engine, args=ARGS[engine]) | {"frontend": {"type": frontend}}
+    if engine == "vllm":
+        recipe["engine"] = {"type": "vllm", "connector": None}
+    run = Run("run", write_recipe(recipe), "--model-dir", MODEL, **image(engine))
+    chat(run.ready(400))
+    os.kill(titled(INNER[engine])[0], signal.SIGKILL)
+    run.ends(11)
+    assert report()["verdict"]["cause"] == "inner-process-died" and not survivors()
+    assert engine != "vllm" or "CUDAGraphMode.NONE" in log_of("logs/*agg*")
+
+
+PARSER = """
+import argparse, dataclasses, json
+from vllm.config import CompilationConfig
+from vllm.entrypoints.cli.serve import make_arg_parser
+from vllm.utils.argparse_utils import FlexibleArgumentParser
+actions = make_arg_parser(FlexibleArgumentParser())._actions
+print(json.dumps({
+    "flags": [name for action in actions for name in action.option_strings],
+    "switches": [action.option_strings[0][2:] for action in actions if action.nargs == 0][1:],
+    "fields": [field.name for field in dataclasses.fields(CompilationConfig) if field.init],
+}))
+"""
+
+
+def test_stokers_tables_agree_with_vllms_parser():
+    env = environment(**image("vllm"))
+    real = json.loads(subprocess.check_output(["python3", "-c", PARSER], env=env).splitlines()[-1])
+    switches = [name for name in real["switches"] if name != "headless"]
+    (off,) = plan(direct(args=dict.fromkeys(switches, False)))["processes"]
+    negations = {
+        name for name in real["flags"] if name.startswith("--no-") and name[5:] in switches
+    }
+    assert {word for word in off["argv"] if word.startswith("--no-")} == negations
+    (fields,) = plan(direct(args=dict.fromkeys(real["fields"], 1)))["processes"]
+    unflagged = {
+        name for name in real["fields"] if f"--{name.replace('_', '-')}" not in real["flags"]
+    }
+    assert json.loads(flag(fields, "--compilation-config")).keys() == unflagged

@@ -80,6 +80,7 @@ def test_what_breaks_dynamo_1_4_alone_serves_under_stoker(mistake):
     old = LOCAL / "dynamo-1.4/bin"
     sound = {"DYN_TCP_RPC_HOST": "127.0.0.1", "DYN_TCP_RESPONSE_STREAM_HOST": "lo"}
     env = environment(PATH=old, DYN_DISCOVERY_BACKEND="file", DYN_FILE_KV="kv", **(sound | mistake))
+    env["DYN_SYSTEM_PORT"] = "21999"
     frontend = ["python3", "-m", "dynamo.frontend", "--http-port", str(free_port())]
     with open("alone", "w") as log:
         alone = [

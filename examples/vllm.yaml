@@ -1,0 +1,20 @@
+# One vLLM server on four GPUs, which clients reach directly.
+schema: 2
+name: vllm
+
+model:
+  path: hf:Qwen/Qwen3-32B
+  container: vllm/vllm-openai:v0.31.0
+
+frontend:
+  type: vllm
+
+engine: vllm
+roles:
+  agg:
+    workers: 1
+    gpus: 4
+    args:
+      tensor-parallel-size: 4
+      enable-prefix-caching: false
+      cudagraph_mode: FULL_DECODE_ONLY

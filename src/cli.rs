@@ -1,12 +1,16 @@
 //! The command line: one file for each command, and the pieces that they share.
 
+mod check;
 mod exec;
 mod input;
 mod lifecycle;
+mod listen;
+mod offload;
 mod options;
 mod part;
 mod place;
 mod plan;
+mod preflight;
 mod render;
 mod run;
 mod sbatch;
@@ -40,6 +44,8 @@ enum Command {
     Exec(exec::Args),
     /// Print what would run where, and start nothing
     Plan(plan::Args),
+    /// Report what is wrong with a recipe or a command line, and start nothing
+    Check(check::Args),
     /// Show the state of a running or finished job
     Status(status::Args),
     /// Block until the job is ready or has failed
@@ -73,6 +79,7 @@ pub fn main() -> ExitCode {
         Command::Run(args) => run::main(&args),
         Command::Exec(args) => exec::main(&args),
         Command::Plan(args) => plan::main(&args),
+        Command::Check(args) => check::main(&args),
         Command::Status(args) => status::main(&args),
         Command::Wait(args) => wait::main(&args),
         Command::Sbatch(args) => sbatch::main(&args),

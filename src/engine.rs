@@ -9,6 +9,7 @@ mod flags;
 mod mocker;
 pub mod nginx;
 mod nsys;
+mod offload;
 mod router;
 pub mod service;
 mod sglang;
@@ -20,11 +21,13 @@ use std::time::Duration;
 
 use crate::facts::Node;
 use crate::finding::{Finding, Findings};
-use crate::launch::{Address, Adjustments, Env, Readiness};
+use crate::launch::{Address, Adjustments, Env, Launch, Readiness};
+use crate::memory::{Footprint, Settings, Sizing};
 use crate::recipe::{Fields, Recipe, Role, RoleKind};
 use command::{Command, Reading};
 
 pub use nsys::profiling_variables;
+pub use offload::Reader;
 pub use vllm::mend as mend_vllm;
 
 /// Every engine.
@@ -41,6 +44,8 @@ pub struct Kind {
     pub configure: fn(&Role, &Fields, Via, Notes) -> Box<dyn Engine>,
     /// Reads a command line, if it is this engine's.
     pub read: fn(&Command) -> Option<Reading>,
+    /// Reads the host memory that it takes, likewise.
+    pub footprint: fn(&Command, &Reader) -> Option<Footprint>,
     /// How the titles of the processes that it cannot serve without begin.
     pub inner_processes: &'static [&'static str],
 }
@@ -279,12 +284,21 @@ pub struct Target {
     pub bootstrap_port: Option<u16>,
     /// How many workers the frontend will count it as.
     pub count: u32,
+    /// Whether the run ends without it.
+    pub critical: bool,
 }
 
 impl Target {
     /// One worker that registers itself.
     fn registered(slot: &Slot) -> Self {
-        Self { role: slot.role.kind, address: None, grpc: false, bootstrap_port: None, count: 1 }
+        Self {
+            role: slot.role.kind,
+            address: None,
+            grpc: false,
+            bootstrap_port: None,
+            count: 1,
+            critical: slot.role.critical,
+        }
     }
 
     /// One worker that listens on `port`.
@@ -357,17 +371,47 @@ impl<'a> Notes<'a> {
 
 /// What a command line says of the server that it starts, if it starts one that stoker knows.
 pub fn read(argv: &[String], env: &Env, inherited: &Env) -> Option<Reading> {
-    let command = Command::new(argv, env, inherited)?;
-    let of_engine = |kind: &&Kind| {
-        let reading = (kind.read)(&command)?;
-        let inner_processes = if reading.replaces_inner { &[] } else { kind.inner_processes };
-        Some(Reading { inner_processes, ..reading })
+    let read_one = |command: &Command| {
+        let of_engine = |kind: &&Kind| {
+            let reading = (kind.read)(command)?;
+            let is_watched = !reading.replaces_inner && !command.is_outlived;
+            Some(Reading {
+                inner_processes: if is_watched { kind.inner_processes } else { &[] },
+                ..reading
+            })
+        };
+        let reading = ENGINES
+            .iter()
+            .find_map(of_engine)
+            .or_else(|| dynamo::read(command))
+            .or_else(|| router::read(command))?;
+        Some(Reading { is_outlived: command.is_outlived, ..reading })
     };
-    ENGINES
-        .iter()
-        .find_map(of_engine)
-        .or_else(|| dynamo::read(&command))
-        .or_else(|| router::read(&command))
+    Command::all(argv, env, inherited).iter().find_map(read_one)
+}
+
+/// The host memory that a launch takes on each of its nodes.
+pub fn footprint(reader: &Reader) -> Footprint {
+    let Settings { launch, inherited, .. } = reader.settings;
+    let of_command = |command: &Command| {
+        let launch = &Launch { argv: command.words.clone(), ..launch.clone() };
+        let reader =
+            &Reader { settings: Settings { launch, ..reader.settings }, findings: reader.findings };
+        let mut footprint = ENGINES
+            .iter()
+            .find_map(|kind| (kind.footprint)(command, reader))
+            .or_else(|| offload::of_store(command, reader))?;
+        for take in footprint
+            .takes
+            .iter_mut()
+            .filter(|take| command.in_script && matches!(take.sizing, Sizing::Set(..)))
+        {
+            take.sizing = Sizing::Refuse("the command stands inside a shell script");
+        }
+        Some(Footprint { bound_to: offload::bound_nodes(command), ..footprint })
+    };
+    let found = Command::all(&launch.argv, &launch.env, inherited).iter().find_map(of_command);
+    Footprint { name: launch.name(), ..found.unwrap_or_default() }
 }
 
 /// The variables that tell any engine which address of `node` to give others.

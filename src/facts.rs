@@ -21,6 +21,8 @@ pub struct Node {
     pub bind: String,
     /// The address on each of its interfaces, where it has published them.
     pub interfaces: BTreeMap<String, IpAddr>,
+    /// The host memory that it offers, where it has published that.
+    pub offer: Option<u64>,
 }
 
 impl Node {
@@ -32,6 +34,7 @@ impl Node {
             address: address.to_owned(),
             bind,
             interfaces: BTreeMap::new(),
+            offer: None,
         }
     }
 
@@ -93,3 +96,76 @@ pub struct Network {
     /// Its RDMA ports. Absent where `/sys` cannot be read.
     pub rdma: Option<Vec<RdmaPort>>,
 }
+
+/// This node's memory. Sizes are bytes.
+#[derive(Clone, Debug, Default)]
+pub struct Memory {
+    /// The NUMA nodes that have memory.
+    pub nodes: Vec<NumaNode>,
+    /// The visible cgroups of this process that have a limit.
+    pub cgroups: Vec<Cgroup>,
+    /// The free and total space of `/dev/shm`.
+    pub shm: Option<(u64, u64)>,
+    /// The pools of huge pages.
+    pub huge_pages: Vec<HugePages>,
+    /// The soft and hard limits on a process's locked memory, where they apply.
+    pub lockable: Option<(u64, u64)>,
+    /// The NUMA node of each RDMA device.
+    pub nic_nodes: Vec<(String, u32)>,
+    /// The processes that hold the most.
+    pub largest: Vec<(String, u64)>,
+}
+
+/// One NUMA node's memory.
+#[derive(Clone, Debug)]
+pub struct NumaNode {
+    /// Its number.
+    pub id: u32,
+    /// Whether it has CPUs, and this process may allocate there.
+    pub usable: bool,
+    /// Free or reclaimable.
+    pub available: u64,
+    /// Held by processes.
+    pub anonymous: u64,
+    /// Held by tmpfs and shared mappings.
+    pub shared: u64,
+    /// Set aside as huge pages.
+    pub huge: u64,
+}
+
+/// A memory cgroup.
+#[derive(Clone, Debug)]
+pub struct Cgroup {
+    /// Its folder.
+    pub path: String,
+    /// Its hard limit.
+    pub limit: u64,
+    /// What it holds and cannot reclaim.
+    pub used: u64,
+}
+
+/// A pool of huge pages.
+#[derive(Clone, Debug)]
+pub struct HugePages {
+    /// The size of a page.
+    pub size: u64,
+    /// What is free.
+    pub free: u64,
+    /// All of it.
+    pub total: u64,
+}
+
+/// The numbers in a list such as `0-1,8`, as the kernel and numactl write it.
+pub fn id_list(text: &str) -> Option<Vec<u32>> {
+    let range = |item: &str| {
+        let (first, last) = item.split_once('-').unwrap_or((item, item));
+        Some(
+            u32::from(first.parse::<u16>().ok()?)
+                ..=u32::from(last.parse::<u16>().ok()?).min(MAX_NUMA_NODE),
+        )
+    };
+    let ranges = text.trim().split(',').take(MAX_NUMA_NODE as usize).map(range);
+    Some(ranges.collect::<Option<Vec<_>>>()?.into_iter().flatten().collect())
+}
+
+const MAX_NUMA_NODE: u32 = 1023;

@@ -5,7 +5,6 @@ mod code;
 use std::cell::RefCell;
 use std::collections::HashSet;
 use std::fmt;
-use std::ops::Range;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
@@ -73,13 +72,6 @@ pub struct Span {
     pub line: u32,
 }
 
-impl Span {
-    /// The bytes covered.
-    pub fn range(self) -> Range<usize> {
-        self.start as usize..self.end as usize
-    }
-}
-
 /// One thing that is wrong or suspect.
 #[derive(Clone, Debug, Serialize)]
 pub struct Finding {
@@ -125,7 +117,7 @@ impl Finding {
 
     /// A suspicion.
     pub fn warning(code: Code, message: impl Into<String>, fix: impl Into<String>) -> Self {
-        Self { severity: Severity::Warning, ..Self::error(code, message, fix) }
+        Self::error(code, message, fix).waived()
     }
 
     /// Underlines `span`.
@@ -140,6 +132,11 @@ impl Finding {
             self.marks.push((span, label));
         }
         self
+    }
+
+    /// The same as a warning.
+    pub fn waived(self) -> Self {
+        Self { severity: Severity::Warning, ..self }
     }
 
     /// Whether it stops the run.

@@ -1,5 +1,6 @@
 //! What this machine has: processes, programs, Python packages, ports, NICs and Slurm.
 
+pub mod memory;
 pub mod network;
 pub mod ports;
 pub mod processes;

@@ -30,6 +30,9 @@ const RETRY: Duration = Duration::from_millis(100);
 /// How long a node that is ending stays for others to hear why. Some may be just starting.
 const FAREWELL: Duration = Duration::from_secs(10);
 
+/// A node's address, and the host memory that it offers.
+pub type Published = (String, Option<u64>);
+
 /// A node, and where its API is.
 #[derive(Clone, Debug)]
 pub struct Contact {
@@ -140,6 +143,10 @@ impl Job {
 
     async fn follow_leader(self: Arc<Self>) {
         let code = self.follow(0, "/v1/job/state", |state| self.board.update_job(state)).await;
+        self.lose_leader(code).await;
+    }
+
+    async fn lose_leader(&self, code: Code) {
         let (node, code) = self.culprit(0, code).await;
         // As the leader sees it, the node that differs is this one.
         let node = if code == Code::JobMismatch { self.this } else { node };
@@ -148,13 +155,16 @@ impl Job {
         self.board.update_job(JobState { state: State::Failed, failure, ..self.board.job() });
     }
 
-    /// Every node's address, as far as this node has heard. Only the leader hears all.
-    pub fn published_addresses(&self) -> Vec<Option<String>> {
-        self.tally().statuses().map(|(_, status)| status?.address.clone()).collect()
+    /// Every node's address and offer of memory, as far as this node has heard. Only the leader hears all.
+    pub fn published_addresses(&self) -> Vec<Option<Published>> {
+        self.tally()
+            .statuses()
+            .map(|(_, status)| Some((status?.address.clone()?, status?.offer)))
+            .collect()
     }
 
     /// Waits at the barrier, and returns every node's address.
-    pub async fn assemble(&self) -> Vec<String> {
+    pub async fn assemble(&self) -> Vec<Published> {
         let _ = self.board.watch_job().wait_for(|job| job.assembled).await;
         if self.leads() {
             self.published_addresses().into_iter().flatten().collect()
@@ -236,10 +246,11 @@ impl Job {
                 sleep(2 * self.retry_pause()).await;
             }
         };
-        let _ = timeout(
-            if self.board.state() == State::Failed { FAREWELL } else { READ_LIMIT },
-            farewell,
-        )
-        .await;
+        let has_failed = self.board.state() == State::Failed;
+        let heard = timeout(if has_failed { FAREWELL } else { READ_LIMIT }, farewell).await.is_ok();
+        // A crash while the leader is out of reach is most likely the effect of that.
+        if !heard && has_failed && !self.leads() && self.board.job().assembled {
+            self.lose_leader(Code::PeerSilent).await;
+        }
     }
 }

@@ -8,7 +8,7 @@ mod probe;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use indexmap::IndexSet;
+use indexmap::{IndexMap, IndexSet};
 use serde::{Deserialize, Serialize};
 
 use crate::secret;
@@ -228,6 +228,12 @@ pub struct Plan {
     pub folders: Vec<String>,
     /// Where it differs from what was written.
     pub adjustments: Adjustments,
+    /// The memory of one GPU, where the recipe names a type that stoker knows.
+    pub gpu_bytes: Option<u64>,
+    /// The host memory that each node's offload takes, where that can be known.
+    pub offload_bytes: IndexMap<String, Option<u64>>,
+    /// Who takes what, for each node that offloads.
+    pub offload: IndexMap<String, Vec<String>>,
 }
 
 impl Plan {
@@ -246,6 +252,8 @@ impl Plan {
                 .iter()
                 .map(|(path, text)| (path.clone(), secret::mask(text)))
                 .collect(),
+            offload_bytes: self.offload_bytes.clone(),
+            offload: self.offload.clone(),
             adjustments: self.adjustments.clone(),
         }
     }
@@ -266,6 +274,10 @@ pub struct ShownPlan {
     pub processes: Vec<Launch>,
     /// Generated files, by path.
     pub files: BTreeMap<String, String>,
+    /// The host memory that each node's offload takes, or null where that cannot be known.
+    pub offload_bytes: IndexMap<String, Option<u64>>,
+    /// Who takes what, for each node that offloads.
+    pub offload: IndexMap<String, Vec<String>>,
     /// Where it differs from what was written.
     pub adjustments: Adjustments,
 }

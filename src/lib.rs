@@ -22,6 +22,7 @@ mod http;
 mod job;
 mod launch;
 mod log_dir;
+mod memory;
 mod net;
 mod plan;
 mod recipe;

@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::finding::Finding;
 use crate::launch::ShownPlan;
-use crate::status::{JobState, Status, Verdict};
+use crate::status::{JobState, Peak, Status, Verdict};
 
 /// The version of the report's format.
 pub const REPORT_VERSION: u32 = 1;
@@ -26,13 +26,13 @@ pub struct Report<'a> {
     pub stoker: &'static str,
     /// What stoker exits with.
     pub exit_code: u8,
-    /// When the run ended, in RFC 3339.
-    pub ended_at: String,
     /// How it ended.
     #[serde(flatten)]
     pub ending: &'a Ending,
     /// Every warning and error.
     pub findings: &'a [Finding],
+    /// The memory that each process has taken at most.
+    pub peaks: &'a [Peak],
     /// What ran, with its adjustments. Null when the recipe gave no plan.
     pub plan: Option<ShownPlan>,
 }
@@ -40,7 +40,9 @@ pub struct Report<'a> {
 /// The part of a report that `status` and `wait` read.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Ending {
-    /// Why the run ended.
+    /// When the run ended, in RFC 3339.
+    pub ended_at: String,
+    /// Why it ended.
     pub verdict: Verdict,
     /// Its last status.
     pub status: Status,
@@ -76,8 +78,29 @@ impl LogDir {
         Self { path: path.to_owned(), node: node.to_owned(), record: None }
     }
 
-    /// For reading from any machine: the files of `node`, or else of the first node that has some.
+    /// For reading from any machine: the run that started last, in the folder or a `run-<n>` below.
     pub fn find(path: &Path, node: &str) -> Option<Self> {
+        let below = (2..)
+            .map(|number| path.join(format!("run-{number}")))
+            .take_while(|folder| folder.is_dir());
+        let runs = [path.to_owned()]
+            .into_iter()
+            .chain(below)
+            .filter_map(|folder| Self::of_any_node(&folder, node));
+        runs.max_by_key(|run| run.file("api").metadata().and_then(|file| file.modified()).ok())
+    }
+
+    /// The reports that the folder holds for other nodes.
+    pub fn other_endings(&self) -> Vec<Ending> {
+        let node_of =
+            |name: String| Some(name.strip_prefix("stoker-")?.strip_suffix(".json")?.to_owned());
+        let others =
+            crate::host::names_in(&self.path).filter_map(node_of).filter(|node| *node != self.node);
+        others.filter_map(|node| Self::at(&self.path, &node).ending()).collect()
+    }
+
+    /// The files of `node`, or else of the first node that has some.
+    fn of_any_node(path: &Path, node: &str) -> Option<Self> {
         let node_of = |name: String| {
             let rest = name.strip_prefix("stoker-")?;
             Some(rest.strip_suffix(".api").or(rest.strip_suffix(".json"))?.to_owned())

@@ -4,6 +4,7 @@ mod command;
 mod environment;
 mod frontends;
 mod gpus;
+mod offload;
 mod placement;
 mod ports;
 mod roles;
@@ -27,8 +28,9 @@ use ports::PortBook;
 use roles::Roles;
 
 pub use command::{CommandSite, of_command};
+pub use offload::Offload;
 pub use placement::{Shape, shape};
-pub use share::share;
+pub use share::{ShareSite, share};
 
 /// Where srtctl mounts the model.
 const MODEL_MOUNT: &str = "/model";
@@ -88,6 +90,7 @@ pub fn of_recipe(recipe: &Recipe, site: &Site, findings: &Findings) -> Option<Pl
         (0..shape.nodes).filter(|_| site.nodes.is_empty()).map(stand_in).collect();
     let nodes = if site.nodes.is_empty() { &stand_ins } else { site.nodes };
     let placement = Placement::of(recipe, &roles, &shape, nodes, findings)?;
+    placement.check_size(recipe, &roles, nodes.len(), findings)?;
     let served_name = roles.served_name().unwrap_or_else(|| default_served_name(recipe, site));
     let job = Job {
         recipe,
@@ -192,7 +195,8 @@ impl Planner<'_> {
         folders.dedup();
         let nodes = self.nodes.iter().map(|node| node.name.clone()).collect();
         let name = self.job.recipe.name.clone();
-        Plan { name, nodes, endpoint, launches, files, folders, adjustments: Default::default() }
+        let gpu_bytes = crate::memory::gpu_bytes(&self.job.recipe.resources.gpu_type);
+        Plan { name, nodes, endpoint, launches, files, folders, gpu_bytes, ..Plan::default() }
     }
 
     fn note_addresses(&self) {

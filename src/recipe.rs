@@ -44,7 +44,7 @@ pub fn load(
     findings: &Findings,
 ) -> Option<Recipe> {
     let file = document(source, findings)?;
-    let chosen = variants::choose(&file, choice.variant.as_deref(), &source.path)
+    let chosen = variants::choose(&file, choice.variant.as_deref(), &source.path, findings)
         .and_then(|recipe| sweep::apply(recipe, &choice.sweep));
     let recipe = chosen.map_err(|finding| findings.push(*finding)).ok()?;
     let layout = Layout::of(&recipe);

@@ -64,13 +64,23 @@ pub fn script(
         .join("\n")
 }
 
-const ENDING: &str = r#"# When any of these ends, so does the job. stoker's own exit code says whose fault a failure was.
+const WAIT: &str = r#"listen=${STOKER_LISTEN:-9450}
+STOKER_ENDPOINT=$("$stoker" wait "${nodes[0]}:${listen##*:}") || exit
+export STOKER_ENDPOINT
+"#;
+
+const ENDING: &str = r#"# When any of these ends, so does the job. A step may still be starting, so keep telling them.
 wait -n
 first=$?
-scancel --signal=TERM "$SLURM_JOB_ID" 2>/dev/null
+((first == 0)) || echo "the job is ending, because one of its steps ended with status $first" >&2
+[[ -z ${client:-} ]] || kill "$client" 2>/dev/null
+while [[ -n $(jobs -pr) ]]; do
+  scancel --signal=TERM "$SLURM_JOB_ID" 2>/dev/null
+  sleep 1
+done
+# stoker's own exit code says whose fault a failure was.
 wait "$stoker_step"
 verdict=$?
-wait
 exit $((verdict >= 10 && verdict <= 15 ? verdict : first))
 "#;
 
@@ -239,7 +249,14 @@ impl Script<'_> {
             );
             options
                 .extend(self.submission.role_options.get(&launch.role).into_iter().flat_map(flags));
-            let part = format!("\"$stoker\" part {} {}", launch.role, launch.index);
+            let waivers = request
+                .options
+                .iter()
+                .filter(|option| option.starts_with("--allow") || *option == "--warn-only");
+            let part = waivers.fold(
+                format!("\"$stoker\" part {} {}", launch.role, launch.index),
+                |part, option| format!("{part} {option}"),
+            );
             text += &format!(
                 "\n{}{} &\n",
                 comment(&launch.name()),
@@ -261,7 +278,7 @@ impl Script<'_> {
         let words: Vec<_> = self.request.command.iter().map(|word| quote(word)).collect();
         let options = [self.on(&[node]), vec!["--ntasks=1".to_owned()]].concat();
         format!(
-            "{}{{\nSTOKER_ENDPOINT=$(\"$stoker\" wait \"${{nodes[0]}}\") || exit\nexport STOKER_ENDPOINT\n{}\n}} &\n",
+            "{}{{\n{WAIT}{}\n}} &\nclient=$!\n",
             comment("The command, once the whole job is ready."),
             srun(options, self.image("benchmark"), &words.join(" ")),
         )

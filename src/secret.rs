@@ -7,26 +7,48 @@ pub const MASK: &str = "***";
 
 /// Whether a variable, flag or JSON key of this name holds a secret.
 ///
-/// The last word decides, because `max-num-batched-tokens` and `DYN_TOKENIZER` hold none.
+/// Mostly the last word decides, because `max-num-batched-tokens` and `DYN_TOKENIZER` hold none.
 pub fn is_secret_name(name: &str) -> bool {
-    let is_any = |word: &str, list: &[&str]| list.iter().any(|w| word.eq_ignore_ascii_case(w));
-    let mut words = name.rsplit(['_', '-', '.']);
-    let (last, before) = (words.next().unwrap_or(""), words.next().unwrap_or(""));
-    if is_any(last, &["token"]) {
-        return !is_any(before, &["per", "first", "bos", "eos", "pad", "stop", "mask", "single"]);
-    }
-    if is_any(last, &["key", "keys"]) {
-        return !before.is_empty() && !is_any(before, &["cache", "hash", "routing", "sort"]);
-    }
-    const ENDINGS: &[&str] = &["secret", "password", "passwd", "passphrase", "apikey", "authtoken"];
-    let ends_in = |ending: &&str| {
-        let start = last.len().saturating_sub(ending.len());
-        last.as_bytes()[start..].eq_ignore_ascii_case(ending.as_bytes())
-    };
-    ENDINGS.iter().any(ends_in)
-        || is_any(last, &["credential", "credentials", "authorization", "auth", "pat", "cookie"])
-        || (is_any(last, &["pass", "pwd"]) && is_any(before, &["db", "redis", "user", "proxy"]))
-        || (is_any(last, &["headers"]) && name.starts_with("OTEL_"))
+    let name = name.to_ascii_lowercase();
+    let name = name.trim_end_matches(|c: char| c.is_ascii_digit() || "_-.".contains(c));
+    let before = |ending: &str| Some(name.strip_suffix(ending)?.trim_end_matches(['_', '-', '.']));
+    let ends_in =
+        |text: &str, endings: &[&str]| endings.iter().any(|ending| text.ends_with(ending));
+    let last_word = name.rsplit(['_', '-', '.']).next().unwrap_or("");
+    ["secret", "password", "passwd", "passphrase", "credential"]
+        .iter()
+        .any(|word| name.contains(word))
+        || before("token").is_some_and(|kind| {
+            !ends_in(kind, &["per", "first", "bos", "eos", "pad", "stop", "mask", "single"])
+        })
+        || before("key").or(before("keys")).is_some_and(|kind| {
+            !kind.is_empty() && !ends_in(kind, &["cache", "hash", "routing", "sort"])
+        })
+        || ["authorization", "auth", "pat", "cookie"].contains(&last_word)
+        || before("pass")
+            .or(before("pwd"))
+            .is_some_and(|kind| ends_in(kind, &["db", "redis", "user", "proxy"]))
+        || (name.starts_with("otel_") && last_word == "headers")
+}
+
+/// `text` without the secrets that `argv` and `variables` hold, however it quotes them.
+pub fn mask_known<'a>(
+    text: &str,
+    argv: &'a [String],
+    variables: impl Iterator<Item = (&'a String, &'a String)>,
+) -> String {
+    const SHORTEST: usize = 4;
+    let in_words = argv
+        .iter()
+        .zip(mask_argv(argv))
+        .filter_map(|(word, shown)| word.strip_prefix(shown.strip_suffix(MASK)?));
+    let secrets = variables
+        .filter(|(name, _)| is_secret_name(name))
+        .map(|(_, value)| value.as_str())
+        .chain(in_words);
+    secrets
+        .filter(|secret| secret.len() >= SHORTEST)
+        .fold(text.to_owned(), |text, secret| text.replace(secret, MASK))
 }
 
 /// The value of the variable `name`, fit to show.
@@ -58,10 +80,35 @@ pub fn mask(text: &str) -> String {
     replace_secrets(text, |_| MASK.to_owned())
 }
 
-/// Like [`mask`], but every byte keeps its place, so that spans still point at the right text.
-pub fn mask_in_place(text: &str) -> String {
-    let star = |byte| if byte == b'\n' { '\n' } else { '*' };
-    replace_secrets(text, |secret| secret.bytes().map(star).collect())
+/// YAML, fit to show. Every byte keeps its place, so that spans still point at the right text.
+pub fn mask_yaml(text: &str) -> String {
+    let stars = |secret: &str| {
+        String::from_iter(
+            secret.bytes().map(|byte| if b"\r\n ".contains(&byte) { byte as char } else { '*' }),
+        )
+    };
+    // The indentation of a secret's key, while the lines under it go on.
+    let mut within = None;
+    let mask_line = |line: &str| {
+        let content = line.trim_start();
+        let indent = line.len() - content.len();
+        if within.is_some_and(|key| {
+            content.is_empty() || indent > key || (indent == key && content.starts_with("- "))
+        }) {
+            return stars(line);
+        }
+        let key_of = |(key, _): &(&str, &str)| {
+            is_secret_name(key.trim_matches([' ', '-', '"', '\'']))
+                && !key.contains(['{', ',', '#'])
+        };
+        let secret = line.split_once(':').filter(key_of);
+        within = secret.map(|_| line.len() - content.trim_start_matches(['-', ' ']).len());
+        secret.map_or_else(
+            || replace_secrets(line, stars),
+            |(key, value)| format!("{key}:{}", stars(value)),
+        )
+    };
+    text.split_inclusive('\n').map(mask_line).collect()
 }
 
 fn is_name_byte(byte: u8) -> bool {
@@ -126,7 +173,17 @@ mod tests {
 
     #[test]
     fn names_are_judged_by_their_last_word() {
-        for name in ["HF_TOKEN", "--api-key", "AWS_SECRET_ACCESS_KEY", "PGPASSWORD", "NGC_KEY"] {
+        for name in [
+            "HF_TOKEN",
+            "--api-key",
+            "AWS_SECRET_ACCESS_KEY",
+            "PGPASSWORD",
+            "HF_TOKEN_2",
+            "accessToken",
+            "PASSWORD_DB",
+            "AccountKey",
+            "NGC_KEY",
+        ] {
             assert!(is_secret_name(name), "{name}");
         }
         for name in ["DYN_TOKENIZER", "--max-total-tokens", "--kv-bytes-per-token", "pass_config"] {
@@ -161,12 +218,21 @@ mod tests {
     }
 
     #[test]
+    fn a_yaml_value_is_masked_to_its_end() {
+        let text = "env:\n  HF_TOKEN: >-\n    one\n  DB_PASSWORD: &a t&o\n  api-key:\n  - three\n  KEPT: yes\n";
+        assert_eq!(
+            mask_yaml(text).replace(['*', ' ', '\n'], ""),
+            "env:HF_TOKEN:DB_PASSWORD:api-key:KEPT:yes"
+        );
+    }
+
+    #[test]
     fn masking_in_place_moves_no_byte() {
         let pieces = ["API_KEY", "=", ": ", "\"", "'", "é", "\n", "://", "@", "[", "--token ", "x"];
         let mut random = fastrand::Rng::with_seed(1);
         for _ in 0..5000 {
             let text: String = (0..12).map(|_| pieces[random.usize(..pieces.len())]).collect();
-            let masked = mask_in_place(&text);
+            let masked = mask_yaml(&text);
             assert_eq!((masked.len(), masked.lines().count()), (text.len(), text.lines().count()));
         }
     }

@@ -102,6 +102,10 @@ pub struct Status {
     pub address: Option<String>,
     /// The address on each of its interfaces, in a job of several nodes.
     pub interfaces: BTreeMap<String, IpAddr>,
+    /// The host memory that it offers, under `--offload-budget`.
+    pub offer: Option<u64>,
+    /// Slurm's step and restart count, which tell this try at a job from earlier ones.
+    pub attempt: Option<String>,
     /// How far its start has come.
     pub progress: Progress,
     /// Whether it has heard that the job is ending, so that the leader need not stay to tell it.
@@ -199,6 +203,21 @@ pub struct ProcessStatus {
     pub lost_bytes: u64,
 }
 
+/// The most memory that one process of a launch has had resident.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Peak {
+    /// The launch's role.
+    pub role: String,
+    /// Its index.
+    pub index: usize,
+    /// The process.
+    pub pid: i32,
+    /// The start of its title, which for an engine's ranks says what they are.
+    pub title: String,
+    /// Its peak, with its offload and the files that it has mapped.
+    pub bytes: u64,
+}
+
 /// The part of a finding that anyone may read.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Notice {
@@ -262,7 +281,10 @@ impl Verdict {
 impl From<&Finding> for Verdict {
     fn from(finding: &Finding) -> Self {
         let marked_line = finding.source.as_ref().zip(finding.line).and_then(|(source, line)| {
-            source.text.lines().nth(line as usize - 1).map(crate::verdict::printable)
+            crate::secret::mask_yaml(&source.text)
+                .lines()
+                .nth(line as usize - 1)
+                .map(crate::verdict::printable)
         });
         Self {
             cause: Some(finding.code.to_string()),

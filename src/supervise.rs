@@ -9,6 +9,7 @@
 
 mod capture;
 mod child;
+mod gauge;
 pub mod guard;
 pub mod parts;
 mod probe;
@@ -27,7 +28,7 @@ use crate::board::Board;
 use crate::finding::{Code, Finding};
 use crate::host::processes;
 use crate::launch::{Launch, Lifetime};
-use crate::status::{ProcessState, Progress, State, Status, Verdict};
+use crate::status::{Peak, ProcessState, Progress, State, Status, Verdict};
 use crate::verdict::{self, Event};
 use child::Exit;
 use process::Process;
@@ -51,6 +52,10 @@ pub struct Settings<'a> {
     pub grace: Duration,
     /// Whether output also goes to stoker's own stdout and stderr.
     pub pass_through: bool,
+    /// Whether this process speaks for the node. A part does not know when its launch is ready.
+    pub announces: bool,
+    /// The folder that holds the `proc` and `sys` which say how much memory is left.
+    pub sysroot: &'a Path,
     /// A folder on the node's own disk that the launches use.
     pub scratch_dir: Option<&'a Path>,
 }
@@ -83,6 +88,8 @@ pub struct Outcome {
     pub verdict: Verdict,
     /// What else went wrong on the way.
     pub warnings: Vec<Finding>,
+    /// The memory that each process has taken at most.
+    pub peaks: Vec<Peak>,
 }
 
 /// The owner of a node's processes.
@@ -94,6 +101,7 @@ pub struct Supervisor<'a> {
     board: &'a Board,
     wakes: mpsc::UnboundedReceiver<Wake>,
     tasks: parts::Tasks,
+    gauge: gauge::Gauge,
     warnings: Vec<Finding>,
     began: Instant,
 }
@@ -121,6 +129,7 @@ impl<'a> Supervisor<'a> {
             board,
             wakes,
             tasks: parts::Tasks::default(),
+            gauge: gauge::Gauge::new(settings.sysroot.to_owned()),
             warnings: Vec::new(),
             began: Instant::now(),
         }
@@ -141,15 +150,17 @@ impl<'a> Supervisor<'a> {
         if let Some(message) = &verdict.message {
             self.console.say(format_args!("{message}; stopping"));
         }
+        self.gauge.census(&self.processes);
         self.stop(!matches!(end, End::GuardKilled)).await;
         self.close_logs().await;
         self.publish(after);
-        Outcome { verdict, warnings: self.warnings }
+        let peaks = [self.gauge.into_peaks(), self.tasks.peaks()].concat();
+        Outcome { verdict, warnings: self.warnings, peaks }
     }
 
     async fn watch(&mut self) -> End {
         let mut job = self.board.watch_job();
-        let mut tick = tokio::time::interval(TICK);
+        let mut tick = tokio::time::interval_at((Instant::now() + TICK).into(), TICK);
         tick.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
         loop {
             if let Err(end) = self.advance() {
@@ -160,7 +171,10 @@ impl<'a> Supervisor<'a> {
                 received = self.signals.next() => self.on_signal(received),
                 Some(wake) = self.wakes.recv() => self.on_wake(wake),
                 _ = job.changed() => Ok(()),
-                _ = tick.tick() => self.inspect(),
+                _ = tick.tick() => {
+                    self.gauge.watch(&self.processes).into_iter().for_each(|warning| self.warn(warning));
+                    self.inspect()
+                }
             };
             if let Err(end) = step {
                 return end;
@@ -181,7 +195,7 @@ impl<'a> Supervisor<'a> {
                 self.start(index)?;
             }
         }
-        self.tasks.dispatch(&mut self.processes, &self.settings);
+        self.tasks.dispatch(&mut self.processes, &self.settings, &self.board.status().node);
         if job.progress.answering {
             self.processes.iter_mut().for_each(Process::vouch);
         }
@@ -343,7 +357,13 @@ impl<'a> Supervisor<'a> {
             End::Failed(index, event) => {
                 let process = &self.processes[*index];
                 let log = self.settings.log_dir.join(&process.launch.log);
-                verdict::of_event(&process.launch, event, &log, &process.tail())
+                let mut verdict = verdict::of_event(&process.launch, event, &log, &process.tail());
+                let (Launch { argv, env, .. }, inherited) =
+                    (&process.launch, crate::host::environment());
+                verdict.evidence = verdict.evidence.map(|line| {
+                    crate::secret::mask_known(&line, argv, env.iter().chain(&inherited))
+                });
+                verdict
             }
         }
     }
@@ -382,7 +402,8 @@ impl<'a> Supervisor<'a> {
     }
 
     fn announce(&self, status: &mut Status) {
-        let only_a_command = self.processes.iter().all(|p| p.launch.lifetime == Lifetime::Command);
+        let is_quiet = !self.settings.announces
+            || self.processes.iter().all(|p| p.launch.lifetime == Lifetime::Command);
         match status.state {
             State::Ready if status.seconds_to_ready.is_some() => self.console.say("ready again"),
             State::Ready => {
@@ -392,12 +413,12 @@ impl<'a> Supervisor<'a> {
                     .endpoint
                     .as_ref()
                     .map_or(String::new(), |url| format!("; clients use {url}"));
-                if !only_a_command {
+                if !is_quiet {
                     self.console
                         .say(format_args!("{} is ready after {seconds:.1} s{at}", status.node));
                 }
             }
-            State::Unready if !only_a_command => self.console.say("no longer ready"),
+            State::Unready if !is_quiet => self.console.say("no longer ready"),
             _ => {}
         }
     }

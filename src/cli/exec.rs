@@ -34,7 +34,7 @@ pub struct Args {
 
 pub fn main(args: &Args) -> Outcome {
     let (env, findings) = (host::environment(), Findings::default());
-    let network = network::read(&args.supervision.sysroot);
+    let network = network::read(&args.supervision.memory.sysroot);
     let name = host::node_name();
     let options = super::options::JobOptions {
         interface: args.interface.clone(),
@@ -77,7 +77,8 @@ pub fn main(args: &Args) -> Outcome {
         log_dir: &log_dir,
         scratch_dir: None,
         patience: Patience::default(),
-        pass_through: true,
+        delegated: &[],
+        is_exec: true,
         plan: &|_, findings| Some(plan::of_command(&args.command, &site, findings)),
     };
     run.execute(findings)

@@ -1,31 +1,27 @@
 //! The course of a run, which `run` and `exec` share: checks, the barrier, supervision, the report.
 
-use std::cell::RefCell;
 use std::hash::{BuildHasher, DefaultHasher, Hash, Hasher, RandomState};
-use std::io::{self, ErrorKind};
-use std::net::TcpListener;
+use std::io;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
-use std::time::SystemTime;
-
-use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use std::time::{Duration, SystemTime};
 
 use super::options::Supervision;
 use super::place::Place;
+use super::preflight::Checked;
 use super::{Outcome, block_on, complain, render};
-use crate::api::{Api, SPARE_CONNECTIONS};
-use crate::engine::{Notes, dynamo};
 use crate::facts::{Network, Node};
 use crate::finding::{self, Code, Finding, Findings};
-use crate::host::{Container, network, programs, python};
+use crate::host::{Container, slurm};
 use crate::job::{Contact, Job, Patience};
-use crate::launch::{API_PORT, Address, Env, Launch, Plan};
-use crate::log_dir::{self, ApiRecord, Ending, LogDir, REPORT_VERSION, Report};
-use crate::net::{self, Resolver};
-use crate::status::{JobState, Notice, State, Status, Verdict};
+use crate::launch::{API_PORT, Address, Env, Plan};
+use crate::log_dir::{self, Ending, LogDir, REPORT_VERSION, Report};
+use crate::status::{JobFailure, JobState, Notice, Peak, State, Status, Verdict};
 use crate::supervise::guard::{self, Side};
 use crate::supervise::{Console, Received, Settings, Signals, Supervisor, parts};
-use crate::{check, verdict};
+use crate::verdict;
+
+/// How often a node at the barrier looks for the reports of nodes that have come and gone.
+const REPORT_SCAN: Duration = Duration::from_secs(2);
 
 /// A digest that every node computes alike, given the same build of stoker.
 pub fn digest(value: impl Hash) -> String {
@@ -64,29 +60,6 @@ pub fn claim_log_dir(
     })
 }
 
-/// The Dynamo that `launches` install, or else the one that is installed.
-pub fn dynamo_version(launches: &[Launch]) -> Option<String> {
-    let pinned = launches
-        .iter()
-        .flat_map(|launch| &launch.unless)
-        .find(|package| package.name == dynamo::PACKAGE);
-    pinned.map(|package| package.version.clone()).or_else(|| python::version_of(dynamo::PACKAGE))
-}
-
-/// Gives each setting of a plan the address or interface name that its program wants.
-pub fn resolve_names(plan: &mut Plan, resolver: &Resolver, findings: &Findings) {
-    let adjustments = RefCell::new(std::mem::take(&mut plan.adjustments));
-    for launch in &mut plan.launches {
-        net::resolve(
-            launch,
-            resolver,
-            Notes { subject: &launch.role.clone(), adjustments: &adjustments, findings },
-        );
-    }
-    plan.endpoint.iter_mut().for_each(|endpoint| resolver.resolve_address(endpoint));
-    plan.adjustments = adjustments.into_inner();
-}
-
 /// One run on this node.
 pub struct Run<'a> {
     pub options: &'a Supervision,
@@ -101,15 +74,11 @@ pub struct Run<'a> {
     pub log_dir: &'a LogDir,
     pub scratch_dir: Option<&'a Path>,
     pub patience: Patience,
-    pub pass_through: bool,
-    /// This node's share of the plan, given what is known of the job's nodes.
+    /// The roles that other Slurm steps run.
+    pub delegated: &'a [String],
+    pub is_exec: bool,
+    /// The job's plan, given what is known of the job's nodes.
     pub plan: &'a dyn Fn(&[Node], &Findings) -> Option<Plan>,
-}
-
-/// A plan that has been checked, and what was found.
-struct Checked {
-    plan: Option<Plan>,
-    findings: Vec<Finding>,
 }
 
 impl Run<'_> {
@@ -120,6 +89,7 @@ impl Run<'_> {
             node: self.node.name.clone(),
             started_at: now(),
             recipe: self.recipe_digest.clone(),
+            attempt: slurm::attempt(self.env),
             ..Status::default()
         };
         let mut nodes = self.place.nodes.clone();
@@ -142,48 +112,12 @@ impl Run<'_> {
                 let job =
                     JobState { job: self.key.clone(), state: State::Failed, ..JobState::default() };
                 let status = Status { state: State::Failed, failure: verdict.notice(), ..status };
-                let ending = Ending { verdict, status, job };
-                complain(&self.report(&ending, &checked));
+                let ending = Ending { ended_at: now(), verdict, status, job };
+                complain(&self.report(&ending, &checked, &[]));
                 Ok(ending.verdict.exit_code())
             }
         };
         Ok(code?)
-    }
-
-    fn check(&self, nodes: &[Node], findings: Findings) -> Checked {
-        let mut plan = (self.plan)(nodes, &findings);
-        if let Some(plan) = &mut plan {
-            let steps = plan.launches.clone();
-            let nodes = if self.pass_through { &[] } else { nodes };
-            let resolver = Resolver {
-                network: self.network,
-                node: &self.node.name,
-                nodes,
-                inherited: self.env,
-                dynamo_version: &|| dynamo_version(&steps),
-                look_up: &network::look_up,
-            };
-            resolve_names(plan, &resolver, &findings);
-            for launch in &plan.launches {
-                let store =
-                    launch.env.get("MOONCAKE_CONFIG_PATH").and_then(|path| plan.files.get(path));
-                net::check_filters(
-                    launch,
-                    store.map(String::as_str),
-                    self.network,
-                    self.env,
-                    &findings,
-                );
-            }
-            findings.extend(check::programs(&plan.launches, |program, path| {
-                programs::find(program, path).is_some()
-            }));
-            let claims = self.container.claims.as_ref();
-            findings.extend(check::ports(&plan.launches, |address| {
-                claims.is_none_or(|claims| claims.borrow_mut().claim(address))
-            }));
-        }
-        Checked { findings: self.options.waivers.apply(findings, plan.is_some()), plan }
     }
 
     /// The inner process's whole life.
@@ -194,7 +128,7 @@ impl Run<'_> {
         mut checked: Checked,
         earlier: io::Result<Option<PathBuf>>,
     ) -> io::Result<u8> {
-        let (console, signals) = (Console::new(self.pass_through)?, Signals::new()?);
+        let (console, signals) = (Console::new(self.is_exec)?, Signals::new()?);
         let port = self.options.whereabouts.listen.as_ref().map_or(API_PORT, |listen| listen.port);
         let contacts = self
             .place
@@ -213,13 +147,15 @@ impl Run<'_> {
                 "adding to an earlier run's logs, which cannot be moved: {error}"
             )),
         }
-        let own = match self.prepare(&job, nodes, &mut checked, &signals, &console).await {
+        let (own, peaks) = match self.prepare(&job, nodes, &mut checked, &signals, &console).await {
             Ok(parts) => {
                 let launches = checked.plan.iter().flat_map(|plan| plan.launches.clone()).collect();
                 let settings = Settings {
                     log_dir: &self.log_dir.path,
                     grace: self.options.grace,
-                    pass_through: self.pass_through,
+                    pass_through: self.is_exec,
+                    announces: true,
+                    sysroot: &self.options.memory.sysroot,
                     scratch_dir: self.scratch_dir,
                 };
                 let outcome =
@@ -227,88 +163,23 @@ impl Run<'_> {
                         .run()
                         .await;
                 checked.findings.extend(outcome.warnings);
-                outcome.verdict
+                (outcome.verdict, outcome.peaks)
             }
             Err(verdict) => {
                 let state = if verdict.cause.is_some() { State::Failed } else { State::Stopped };
                 job.board
                     .update(|status| (status.state, status.failure) = (state, verdict.notice()));
-                *verdict
+                (*verdict, Vec::new())
             }
         };
         job.part().await;
         let ending = self.ending(own, &job, &checked);
-        console.write(&self.report(&ending, &checked));
+        console.write(&self.report(&ending, &checked, &peaks));
         console.flush().await;
         if let Some(api) = api {
             api.linger().await;
         }
         Ok(ending.verdict.exit_code())
-    }
-
-    fn open_api(&self, job: &Arc<Job>, console: &Console) -> Result<Api, Box<Finding>> {
-        let given = self.options.whereabouts.listen.clone();
-        let mut address = given.clone().unwrap_or(Address::new("", API_PORT));
-        if address.host.is_empty() {
-            let uses_ipv6 = self.node.address.contains(':')
-                || self.place.nodes.iter().any(|node| node.address.contains(':'));
-            address.host = if self.place.private {
-                "127.0.0.1"
-            } else if uses_ipv6 {
-                "::"
-            } else {
-                "0.0.0.0"
-            }
-            .to_owned();
-        }
-        if let Some(ip) =
-            self.network.interface(&address.host).and_then(|interface| interface.address())
-        {
-            address.host = ip.to_string();
-        }
-        let may_move = given.is_none() && job.size() == 1;
-        let opened = TcpListener::bind((address.host.as_str(), address.port))
-            .or_else(|error| {
-                if may_move && error.kind() == ErrorKind::AddrInUse {
-                    TcpListener::bind((address.host.as_str(), 0))
-                } else {
-                    Err(error)
-                }
-            })
-            .and_then(|listener| {
-                Ok((listener.local_addr()?.port(), Api::serve(listener, Arc::clone(job))?))
-            });
-        let (port, api) = opened.map_err(|error| match error.kind() {
-            ErrorKind::AddrInUse => Finding::error(
-                Code::PortInUse,
-                format!("stoker's own port {} is in use", address.port),
-                "give every node another --listen port",
-            ),
-            _ => self
-                .network
-                .error(Code::BadAddress, format!("stoker cannot listen on {address}: {error}")),
-        })?;
-        raise_file_limit(2 * (job.size() + SPARE_CONNECTIONS));
-        let url = Address { port, ..address.clone() }.reached_locally().url();
-        let remote_url = if address.reached_locally() == address {
-            url.clone()
-        } else {
-            self.place.node().at(port).url()
-        };
-        if port != address.port {
-            console.say(format_args!(
-                "the API is at {url}, where `stoker status --log-dir {}` finds it",
-                self.log_dir.path.display()
-            ));
-        }
-        if let Err(error) = self.log_dir.record_api(&ApiRecord {
-            job: self.key.clone(),
-            url: url.clone(),
-            remote_url,
-        }) {
-            console.say(format_args!("cannot record that the API is at {url}: {error}"));
-        }
-        Ok(api)
     }
 
     /// Everything before the first process starts. The error is the verdict of a run that ends here.
@@ -320,11 +191,20 @@ impl Run<'_> {
         signals: &Signals,
         console: &Console,
     ) -> Result<Option<parts::Listener>, Box<Verdict>> {
+        // Before anything can fail, so that a part that is waiting hears of it.
+        let parts = self
+            .place
+            .job_id
+            .as_ref()
+            .filter(|_| !self.delegated.is_empty())
+            .map(|id| parts::Listener::bind(id))
+            .transpose();
         announce(&checked.findings, job, console)?;
         let interfaces =
             if job.size() > 1 { self.node.interfaces.clone() } else { Default::default() };
         job.board.update(|status| {
-            (status.address, status.interfaces) = (Some(self.node.address.clone()), interfaces)
+            (status.address, status.interfaces, status.offer) =
+                (Some(self.node.address.clone()), interfaces, checked.offer)
         });
         if job.size() > 1 {
             console.say(format_args!(
@@ -340,9 +220,10 @@ impl Run<'_> {
                     _ => Box::default(),
                 }),
                 _ = async { drop(state.wait_for(|job| job.state.is_ending()).await) } => return Err(job.board.job_verdict().into()),
+                () = self.read_reports(job) => return Err(job.board.job_verdict().into()),
                 nodes = self.barrier(job, nodes, checked.plan.as_ref()) => nodes,
             };
-            let Checked { plan, mut findings } = self.check(&nodes, Findings::default());
+            let Checked { plan, mut findings, .. } = self.check(&nodes, Findings::default());
             findings.retain(|new| !checked.findings.iter().any(|old| old.message == new.message));
             let announced = announce(&findings, job, console);
             checked.plan = plan;
@@ -364,12 +245,6 @@ impl Run<'_> {
                 "make room, or give another --log-dir",
             )
         })?;
-        let job_id = self
-            .place
-            .job_id
-            .as_ref()
-            .filter(|_| plan.launches.iter().any(|launch| launch.delegated_tasks > 0));
-        let parts = job_id.map(|id| parts::Listener::bind(id)).transpose();
         parts.map_err(|error| {
             failed(
                 Code::PortInUse,
@@ -382,7 +257,7 @@ impl Run<'_> {
     /// Waits for every node, and returns them with their addresses.
     async fn barrier(&self, job: &Job, mut nodes: Vec<Node>, plan: Option<&Plan>) -> Vec<Node> {
         let addresses = job.assemble().await;
-        for (index, address) in addresses
+        for (index, (address, offer)) in addresses
             .iter()
             .enumerate()
             .take(nodes.len())
@@ -395,9 +270,40 @@ impl Run<'_> {
                 .any(|launch| launch.leader.as_ref() == Some(&name));
             let interfaces =
                 if leads_ours { job.interfaces_of(index).await } else { Default::default() };
-            nodes[index] = Node { interfaces, ..Node::new(&name, address) };
+            nodes[index] = Node { interfaces, offer: *offer, ..Node::new(&name, address) };
         }
         nodes
+    }
+
+    /// Returns once the log folder shows that a node has failed and left. Without this, a node whose
+    /// image pull was slow would wait for it until the join timeout.
+    async fn read_reports(&self, job: &Job) {
+        let own = job.board.status();
+        let is_of_this_try = |other: &Ending| {
+            other.status.job == own.job
+                && ((own.attempt.is_some() && other.status.attempt == own.attempt)
+                    || other.ended_at > own.started_at)
+        };
+        let failure_in = |other: Ending| {
+            other.job.failure.or_else(|| {
+                Some(JobFailure {
+                    node: other.verdict.node.clone()?,
+                    notice: other.verdict.notice()?,
+                })
+            })
+        };
+        loop {
+            tokio::time::sleep(REPORT_SCAN).await;
+            if let Some(failure) =
+                self.log_dir.other_endings().into_iter().filter(is_of_this_try).find_map(failure_in)
+            {
+                return job.board.update_job(JobState {
+                    state: State::Failed,
+                    failure: Some(failure),
+                    ..job.board.job()
+                });
+            }
+        }
     }
 
     fn write_files(&self, plan: &Plan) -> io::Result<()> {
@@ -415,8 +321,9 @@ impl Run<'_> {
     /// A process that died because another node failed, or was stopped, is not this node's fault.
     fn ending(&self, own: Verdict, job: &Job, checked: &Checked) -> Ending {
         let mut state = job.board.job();
-        let failed_elsewhere =
-            state.failure.as_ref().is_some_and(|first| first.node != self.node.name);
+        let failed_elsewhere = state.failure.as_ref().is_some_and(|first| {
+            first.node != self.node.name || first.notice.code == Code::CutOff.name()
+        });
         let stands = finding::worst(&checked.findings).is_some()
             || own.cause.as_deref() == Some(Code::StokerKilled.name());
         let follows_job = !stands && (failed_elsewhere || state.state == State::Stopping);
@@ -432,16 +339,16 @@ impl Run<'_> {
         if state.state != State::Failed {
             state.state = status.state;
         }
-        Ending { verdict, status, job: state }
+        Ending { ended_at: now(), verdict, status, job: state }
     }
 
     /// Writes the report, and returns the run's last words.
-    fn report(&self, ending: &Ending, checked: &Checked) -> String {
+    fn report(&self, ending: &Ending, checked: &Checked, peaks: &[Peak]) -> String {
         let report = Report {
             version: REPORT_VERSION,
             stoker: env!("CARGO_PKG_VERSION"),
             exit_code: ending.verdict.exit_code(),
-            ended_at: now(),
+            peaks,
             ending,
             findings: &checked.findings,
             plan: checked.plan.as_ref().map(Plan::shown),
@@ -470,15 +377,6 @@ fn announce(findings: &[Finding], job: &Job, console: &Console) -> Result<(), Bo
         status.findings.extend(findings.iter().take(MAX_PUBLISHED).map(Notice::from))
     });
     finding::worst(findings).map_or(Ok(()), |worst| Err(Verdict::from(worst).into()))
-}
-
-/// The leader of a large job has two connections for each node.
-fn raise_file_limit(wanted: usize) {
-    if let Ok((soft, hard)) = getrlimit(Resource::RLIMIT_NOFILE)
-        && soft + 64 < wanted as u64
-    {
-        let _ = setrlimit(Resource::RLIMIT_NOFILE, hard.min(wanted as u64), hard);
-    }
 }
 
 fn now() -> String {

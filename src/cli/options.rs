@@ -106,9 +106,8 @@ pub struct Supervision {
     /// The time between SIGTERM and SIGKILL when stopping
     #[arg(long, env = "STOKER_GRACE", value_name = "TIME", default_value = "20s", value_parser = duration)]
     pub grace: Duration,
-    /// Read sys under this folder
-    #[arg(long, env = "STOKER_SYSROOT", value_name = "DIR", default_value = "/")]
-    pub sysroot: PathBuf,
+    #[command(flatten)]
+    pub memory: super::offload::MemoryOptions,
     #[command(flatten)]
     pub waivers: Waivers,
 }

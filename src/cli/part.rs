@@ -1,15 +1,17 @@
 //! `stoker part`: one task of a Slurm step that runs a launch for the node's own stoker.
 
 use std::io;
+use std::path::Path;
 use std::time::{Duration, Instant};
 
-use super::options::{duration, plain_name};
+use super::options::{Waivers, duration, plain_name};
+use super::preflight::Here;
 use super::{Failure, Outcome, block_on, complain, render};
 use crate::engine;
-use crate::finding::{Code, Finding};
-use crate::host::{self, slurm};
+use crate::finding::{self, Code, Finding, Findings};
+use crate::host::{self, network, slurm};
 use crate::job::Job;
-use crate::launch::{Env, Launch};
+use crate::launch::{Env, Launch, Plan};
 use crate::status::{JobState, State, Status, Verdict};
 use crate::supervise::guard::{self, Side};
 use crate::supervise::parts::{self, Ear, Mouth, Order, Word};
@@ -28,6 +30,8 @@ pub struct Args {
     /// How long to wait for this node's stoker
     #[arg(long, env = "STOKER_JOIN_TIMEOUT", value_name = "TIME", default_value = "30m", value_parser = duration)]
     join_timeout: Duration,
+    #[command(flatten)]
+    waivers: Waivers,
 }
 
 pub fn main(args: &Args) -> Outcome {
@@ -50,7 +54,7 @@ async fn serve(args: &Args, job_id: &str, env: &Env) -> io::Result<u8> {
         joined = join(args, job_id) => joined,
     };
     match joined {
-        Ok((order, ear, mouth)) => carry_out(order, ear, mouth, signals, env).await,
+        Ok((order, ear, mouth)) => carry_out(order, ear, mouth, signals, env, &args.waivers).await,
         Err(problem) => {
             let fix = "read the verdict of this node's `stoker run`, and check its --delegate";
             let verdict = Verdict::from(&Finding::error(
@@ -85,11 +89,30 @@ async fn carry_out(
     mut mouth: Mouth,
     signals: Signals,
     env: &Env,
+    waivers: &Waivers,
 ) -> io::Result<u8> {
     let mut launches: Vec<Launch> = order.launches.into_iter().map(Launch::from).collect();
     for launch in &mut launches {
         launch.inner_processes = engine::read(&launch.argv, &launch.env, env)
             .map_or(Vec::new(), |reading| reading.inner_processes.to_vec());
+    }
+    // This step's image and environment may set variables that the node's stoker has not seen.
+    let (mut plan, findings, network) =
+        (Plan { launches, ..Plan::default() }, Findings::default(), network::read(Path::new("/")));
+    Here {
+        network: &network,
+        node: &order.node,
+        nodes: &[],
+        inherited: env,
+        look_up: &network::look_up,
+    }
+    .resolve_names(&mut plan, &findings);
+    plan.adjustments
+        .iter()
+        .for_each(|adjustment| complain(&format!("stoker: adjusted {adjustment}\n")));
+    if let Some(verdict) = finding::worst(&waivers.apply(findings, true)).map(Verdict::from) {
+        mouth.say(&Word::Ended(verdict.clone().into(), Vec::new())).await;
+        return Ok(verdict.exit_code());
     }
     let own_scratch = order.scratch_dir.filter(|folder| std::fs::create_dir(folder).is_ok());
     let (console, job) =
@@ -98,9 +121,11 @@ async fn carry_out(
         log_dir: &order.log_dir,
         grace: order.grace,
         pass_through: false,
+        announces: false,
+        sysroot: Path::new("/"),
         scratch_dir: None,
     };
-    let supervisor = Supervisor::new(launches, settings, None, signals, &console, &job.board);
+    let supervisor = Supervisor::new(plan.launches, settings, None, signals, &console, &job.board);
     let dismissal = tokio::spawn({
         let job = job.clone();
         async move {
@@ -121,7 +146,7 @@ async fn carry_out(
     };
     let (outcome, ()) = tokio::join!(supervisor.run(), running);
     let code = outcome.verdict.exit_code();
-    mouth.say(&Word::Ended(outcome.verdict.into())).await;
+    mouth.say(&Word::Ended(outcome.verdict.into(), outcome.peaks)).await;
     // If this task left now, srun would kill its fellows, and they might be taken for the cause.
     if code != 0 {
         tokio::select! {

@@ -5,12 +5,15 @@ use std::path::Path;
 use clap::builder::BoolishValueParser;
 
 use super::input::Input;
+use super::offload::{self, MemoryOptions};
 use super::options::{JobOptions, RecipeOptions, Waivers, Whereabouts};
 use super::place::{self, Place};
-use super::{Outcome, complain, lifecycle, print, print_json, render};
+use super::preflight::Here;
+use super::{Failure, Outcome, complain, print, print_json, render};
 use crate::facts::Node;
 use crate::finding::{self, Findings};
 use crate::host::{self, Container, network, slurm};
+use crate::launch::{Env, Plan};
 use crate::plan::{self, Machine, Site};
 
 /// What stands in for names that only a run has.
@@ -26,6 +29,8 @@ pub struct Args {
     #[command(flatten)]
     whereabouts: Whereabouts,
     #[command(flatten)]
+    memory: MemoryOptions,
+    #[command(flatten)]
     waivers: Waivers,
     /// Print JSON
     #[arg(long, env = "STOKER_JSON", value_parser = BoolishValueParser::new())]
@@ -34,52 +39,12 @@ pub struct Args {
 
 pub fn main(args: &Args) -> Outcome {
     let (env, findings) = (host::environment(), Findings::default());
-    let input = Input::read(&args.recipe, &env, &findings);
-    let mut nodes =
-        place::listed_nodes(&args.job, slurm::step_nodes(&env).or_else(|| slurm::job_nodes(&env)))?;
-    let job_id = place::job_id(&args.job, &env);
-    let log_dir = std::path::absolute(args.whereabouts.log_dir(job_id))?;
-    // Only a run that this machine would do alone can be planned with what this machine has.
-    let is_here = nodes.is_empty()
-        && input.recipe.as_ref().and_then(plan::shape).is_some_and(|shape| shape.nodes == 1);
-    let (name, container) = (place::own_name(&args.job), Container::default());
-    let network = is_here.then(|| network::read(Path::new("/")));
-    if let Some(network) = &network {
-        let place = Place::find(&args.job, &env, network)?;
-        nodes.push(place.addressed(&args.job.interface, network).unwrap_or_else(|finding| {
-            findings.push(*finding);
-            Node::loopback(&name)
-        }));
-    }
-    let site = Site {
-        nodes: &nodes,
-        this_node: &name,
-        cluster: &input.cluster,
-        job_id: job_id.unwrap_or(JOB_ID),
-        log_dir: &log_dir.to_string_lossy(),
-        scratch_dir: SCRATCH_DIR,
-        configs_dir: &args.recipe.configs_dir,
-        model_dir: args.recipe.model_dir.as_deref(),
-        public_port: args.recipe.public_port,
-        ready_deadline: None,
-        delegated: &[],
-        inherited: &env,
-        machine: is_here.then_some(&container as &dyn Machine),
-    };
-    let mut plan =
-        input.recipe.as_ref().and_then(|recipe| plan::of_recipe(recipe, &site, &findings));
-    if let Some((plan, network)) = plan.as_mut().zip(network.as_ref()) {
-        let steps = plan.launches.clone();
-        // A plan contacts nothing, so a host name is not looked up, and this node is not judged.
-        let resolver = crate::net::Resolver {
-            network,
-            node: &name,
-            nodes: &nodes,
-            inherited: &env,
-            dynamo_version: &|| lifecycle::dynamo_version(&steps),
-            look_up: &|_| Vec::new(),
-        };
-        lifecycle::resolve_names(plan, &resolver, &Findings::default());
+    let log_dir = std::path::absolute(args.whereabouts.log_dir(place::job_id(&args.job, &env)))?;
+    let log_dir = log_dir.to_string_lossy();
+    let mut plan = preview(&args.recipe, &args.job, &log_dir, &env, &findings)?;
+    if let Some(plan) = &mut plan {
+        let (by_node, _) = args.memory.apply(plan, None, &[], &env, &log_dir, &findings);
+        offload::record(plan, &by_node);
     }
     let findings = args.waivers.apply(findings, plan.is_some());
     complain(&render::findings(&findings));
@@ -91,4 +56,54 @@ pub fn main(args: &Args) -> Outcome {
         }
     }
     Ok(0)
+}
+
+/// The whole job's plan, as far as it can be made without starting or contacting anything.
+pub fn preview(
+    options: &RecipeOptions,
+    job: &JobOptions,
+    log_dir: &str,
+    env: &Env,
+    findings: &Findings,
+) -> Result<Option<Plan>, Failure> {
+    let input = Input::read(options, env, findings);
+    let mut nodes =
+        place::listed_nodes(job, slurm::step_nodes(env).or_else(|| slurm::job_nodes(env)))?;
+    let job_id = place::job_id(job, env);
+    // Only a run that this machine would do alone can be planned with what this machine has.
+    let is_here = nodes.is_empty()
+        && input.recipe.as_ref().and_then(plan::shape).is_some_and(|shape| shape.nodes == 1);
+    let (name, container) = (place::own_name(job), Container::default());
+    let network = is_here.then(|| network::read(Path::new("/")));
+    if let Some(network) = &network {
+        let place = Place::find(job, env, network)?;
+        nodes.push(place.addressed(&job.interface, network).unwrap_or_else(|finding| {
+            findings.push(*finding);
+            Node::loopback(&name)
+        }));
+    }
+    let site = Site {
+        nodes: &nodes,
+        this_node: &name,
+        cluster: &input.cluster,
+        job_id: job_id.unwrap_or(JOB_ID),
+        log_dir,
+        scratch_dir: SCRATCH_DIR,
+        configs_dir: &options.configs_dir,
+        model_dir: options.model_dir.as_deref(),
+        public_port: options.public_port,
+        ready_deadline: None,
+        delegated: &[],
+        inherited: env,
+        machine: is_here.then_some(&container as &dyn Machine),
+    };
+    let mut plan =
+        input.recipe.as_ref().and_then(|recipe| plan::of_recipe(recipe, &site, findings));
+    if let Some((plan, network)) = plan.as_mut().zip(network.as_ref()) {
+        // A plan contacts nothing, so a host name is not looked up, and this node is not judged.
+        let here =
+            Here { network, node: &name, nodes: &nodes, inherited: env, look_up: &|_| Vec::new() };
+        here.resolve_names(plan, &Findings::default());
+    }
+    Ok(plan)
 }

@@ -1,11 +1,13 @@
 //! Findings, verdicts and plans as text for people.
 
+use std::collections::HashMap;
 use std::fmt::Write;
 
-use annotate_snippets::{AnnotationKind, Level, Renderer, Snippet};
+use annotate_snippets::{Annotation, AnnotationKind, Level, Renderer, Snippet};
 use anstream::{AutoStream, ColorChoice};
+use indexmap::IndexMap;
 
-use crate::finding::Finding;
+use crate::finding::{Finding, Span};
 use crate::launch::{Launch, ShownPlan};
 use crate::secret;
 use crate::shell::{comment, quote};
@@ -22,39 +24,76 @@ pub fn findings(findings: &[Finding]) -> String {
         findings.iter().partition(|finding| finding.is_error());
     let shown_warnings = &warnings[..warnings.len().min(MAX_SHOWN)];
     let shown = [shown_warnings, &errors[..errors.len().min(MAX_SHOWN)]].concat();
-    let (mut text, mut masked) = (String::new(), (None, String::new()));
+    let (mut text, mut masked) = (String::new(), HashMap::new());
     for finding in &shown {
         let level = if finding.is_error() { Level::ERROR } else { Level::WARNING };
-        let title = level.primary_title(&finding.message).id(finding.code.name());
-        let snippet = finding.source.as_ref().map(|source| {
-            if masked.0 != Some(&source.path) {
-                masked = (Some(&source.path), secret::mask_in_place(&source.text));
-            }
-            let mark =
-                |(position, (span, label)): (usize, &(crate::finding::Span, &'static str))| {
-                    let kind = if position == 0 {
-                        AnnotationKind::Primary
-                    } else {
-                        AnnotationKind::Context
-                    };
-                    let (start, end) = (
-                        masked.1.floor_char_boundary(span.range().start),
-                        masked.1.floor_char_boundary(span.range().end),
-                    );
-                    kind.span(start..end.max(start))
-                        .label(Some(*label).filter(|label| !label.is_empty()))
-                };
-            let marks: Vec<_> = finding.marks.iter().enumerate().map(mark).collect();
-            Snippet::source(masked.1.clone()).path(&source.path).annotations(marks)
+        let (headline, details) = finding.message.split_once('\n').unzip();
+        let title =
+            level.primary_title(headline.unwrap_or(&finding.message)).id(finding.code.name());
+        let snippets = finding.source.as_ref().map(|source| {
+            let masked =
+                masked.entry(&source.path).or_insert_with(|| secret::mask_yaml(&source.text));
+            snippets(masked, &source.path, &finding.marks)
         });
-        let group =
-            title.elements(snippet).element(Level::HELP.with_name("fix").message(&finding.fix));
-        let _ = writeln!(text, "{}\n", renderer.render(&[group]));
+        let details = details.map(|details| {
+            Level::NOTE.no_name().message(details.trim_start().replace("\n  ", "\n"))
+        });
+        let group = title.elements(snippets.into_iter().flatten()).elements(details);
+        let _ = writeln!(
+            text,
+            "{}\n",
+            renderer.render(&[group.element(Level::HELP.with_name("fix").message(&finding.fix))])
+        );
     }
     if shown.len() < findings.len() {
         let _ = writeln!(text, "and {} more\n", findings.len() - shown.len());
     }
     text
+}
+
+/// The marked lines of `text`: together where they are near each other, and else each alone.
+fn snippets<'a>(
+    text: &str,
+    path: &'a str,
+    marks: &[(Span, &'static str)],
+) -> Vec<Snippet<'a, Annotation<'a>>> {
+    const NEAR: u32 = 4096;
+    let marks: Vec<_> = marks.iter().enumerate().collect();
+    let snippet = |marks: &[(usize, &(Span, &'static str))]| {
+        let floor = |offset: u32| text.floor_char_boundary(offset as usize);
+        let first = marks.iter().map(|(_, (span, _))| *span).min_by_key(|span| span.start)?;
+        let last = floor(
+            marks
+                .iter()
+                .map(|(_, (span, _))| span.end.clamp(span.start, span.start + NEAR))
+                .max()?,
+        );
+        let start = text[..floor(first.start)]
+            .rfind('\n')
+            .map_or(0, |newline| newline + 1)
+            .max(floor(first.start.saturating_sub(NEAR)));
+        let end = text[last..]
+            .find('\n')
+            .map_or(text.len(), |newline| last + newline)
+            .min(floor(last as u32 + NEAR));
+        let annotation = |(position, (span, label)): &(usize, &(Span, &'static str))| {
+            let kind =
+                if *position == 0 { AnnotationKind::Primary } else { AnnotationKind::Context };
+            let range =
+                floor(span.start) - start..floor(span.end.max(span.start)).min(last) - start;
+            kind.span(range).label(Some(*label).filter(|label| !label.is_empty()))
+        };
+        Some(
+            Snippet::source(text[start..end].to_owned())
+                .line_start(first.line as usize)
+                .path(path)
+                .annotations(marks.iter().map(annotation)),
+        )
+    };
+    marks
+        .chunk_by(|(_, (a, _)), (_, (b, _))| a.start.abs_diff(b.start) < NEAR)
+        .filter_map(snippet)
+        .collect()
 }
 
 /// A failed run's last words.
@@ -99,6 +138,33 @@ pub fn plan(plan: &ShownPlan) -> String {
         text += &format!(
             "\n{}",
             comment(&format!("file {path}:\n  {}", content.trim_end().replace('\n', "\n  ")))
+        );
+    }
+    // Nodes whose workers differ only in their numbers are shown once.
+    let mut alike = IndexMap::<_, (Vec<&str>, _)>::new();
+    for (node, table) in &plan.offload {
+        let without_index = |row: &String| {
+            row.split_whitespace()
+                .enumerate()
+                .filter(|(at, _)| *at != 1)
+                .map(|(_, word)| word)
+                .collect::<String>()
+        };
+        alike
+            .entry(Vec::from_iter(table.iter().map(without_index)))
+            .or_insert((Vec::new(), table))
+            .0
+            .push(node);
+    }
+    for (nodes, table) in alike.values() {
+        let others = if nodes.len() > 1 {
+            format!(", and likewise on {}", nodes[1..].join(", "))
+        } else {
+            String::new()
+        };
+        text += &format!(
+            "\n{}",
+            comment(&format!("KV offload on {}{others}:\n  {}", nodes[0], table.join("\n  ")))
         );
     }
     let adjustments: String =

@@ -36,7 +36,7 @@ pub struct Args {
 
 pub fn main(args: &Args) -> Outcome {
     let (env, findings) = (host::environment(), Findings::default());
-    let network = network::read(&args.supervision.sysroot);
+    let network = network::read(&args.supervision.memory.sysroot);
     let place = Place::find(&args.job, &env, &network)?;
     if !args.delegate.is_empty() && place.job_id.is_none() {
         return Err(Failure::Usage(
@@ -46,7 +46,14 @@ pub fn main(args: &Args) -> Outcome {
     let key = lifecycle::job_key(&place);
     let log_dir = lifecycle::claim_log_dir(&args.supervision, &place, &key, &findings);
     // Both of stoker's processes hold it, so whichever is left removes it.
-    let scratch_dir = tempfile::Builder::new().prefix("stoker-").tempdir()?;
+    let scratch_dir = tempfile::Builder::new().prefix("stoker-").tempdir().map_err(|error| {
+        findings.push(Finding::error(
+            Code::LogDir,
+            format!("cannot make a temporary folder: {error}"),
+            "check TMPDIR",
+        ));
+    });
+    let scratch_dir = scratch_dir.as_ref().ok().map(tempfile::TempDir::path);
     let input = Input::read(&args.recipe, &env, &findings);
     let patterns = if args.job.interface.is_empty() {
         Vec::from_iter(input.cluster.network_interface.clone())
@@ -66,7 +73,7 @@ pub fn main(args: &Args) -> Outcome {
             cluster: &input.cluster,
             job_id: place.job_id.as_ref().unwrap_or(&key),
             log_dir: &log_dir.path.to_string_lossy(),
-            scratch_dir: &scratch_dir.path().to_string_lossy(),
+            scratch_dir: &scratch_dir.unwrap_or(&log_dir.path).to_string_lossy(),
             configs_dir: &args.recipe.configs_dir,
             model_dir: args.recipe.model_dir.as_deref(),
             public_port: args.recipe.public_port,
@@ -87,11 +94,16 @@ pub fn main(args: &Args) -> Outcome {
             }
         };
         findings.extend(own.into_sorted().into_iter().map(refused));
-        Some(plan::share(whole?, &site, findings))
+        whole
     };
     let recipe_digest = input.recipe.as_ref().map(|recipe| {
         let text = secret::mask(&yaml::map_to_json(&recipe.tree).to_string());
-        lifecycle::digest((text, recipe.resources.gpus_per_node, args.recipe.public_port))
+        lifecycle::digest((
+            text,
+            recipe.resources.gpus_per_node,
+            args.recipe.public_port,
+            args.supervision.memory.offload_budget,
+        ))
     });
     let run = Run {
         options: &args.supervision,
@@ -103,9 +115,10 @@ pub fn main(args: &Args) -> Outcome {
         key: key.clone(),
         recipe_digest,
         log_dir: &log_dir,
-        scratch_dir: Some(scratch_dir.path()),
+        scratch_dir,
         patience: Patience { join: args.join_timeout, silence: args.silence_timeout },
-        pass_through: false,
+        delegated: &args.delegate,
+        is_exec: false,
         plan: &plan,
     };
     run.execute(findings)

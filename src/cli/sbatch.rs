@@ -7,6 +7,7 @@ use super::options::{CONFIGS_MOUNT, PUBLIC_PORT, RecipeOptions, Waivers};
 use super::{Outcome, complain, print, render};
 use crate::finding::{self, Blame, Findings};
 use crate::host;
+use crate::memory::Budget;
 use crate::plan::{self, Site};
 use crate::sbatch::{self, Request};
 
@@ -23,6 +24,9 @@ pub struct Args {
     /// Run on the nodes themselves, for a cluster without Pyxis
     #[arg(long, env = "STOKER_NO_CONTAINER", value_parser = clap::builder::BoolishValueParser::new())]
     no_container: bool,
+    /// Size the KV offload of each node to this: 600GB, 560GiB, or 80% of what the node offers
+    #[arg(long, env = "STOKER_OFFLOAD_BUDGET", value_name = "SIZE", value_parser = |text: &str| text.parse::<Budget>().map(|_| text.to_owned()))]
+    offload_budget: Option<String>,
     #[command(flatten)]
     waivers: Waivers,
     /// A command to run once the job is ready, with its URL in STOKER_ENDPOINT. The job ends with it
@@ -91,6 +95,7 @@ fn passed_on(args: &Args) -> Vec<String> {
     let sweep = args.recipe.sweep.iter().map(|(name, value)| format!("--sweep={name}={value}"));
     let allow = args.waivers.allow.iter().map(|code| format!("--allow={code}"));
     let single = [
+        args.offload_budget.as_ref().map(|budget| format!("--offload-budget={budget}")),
         args.waivers.warn_only.then(|| "--warn-only".to_owned()),
         (!args.interface.is_empty()).then(|| format!("--interface={}", args.interface.join(","))),
         (args.recipe.public_port != PUBLIC_PORT)

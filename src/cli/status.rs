@@ -104,7 +104,7 @@ struct Shown {
 pub fn main(Args { target }: &Args) -> Outcome {
     let shown = match target.find() {
         Found::Ended(ending, _) => {
-            let Ending { verdict, status, job } = *ending;
+            let Ending { verdict, status, job, .. } = *ending;
             Some(Shown {
                 job: JobStatus { summary: job, nodes: vec![status], awaited: Vec::new() },
                 verdict: Some(verdict),

@@ -19,6 +19,8 @@ const SILENCE_LIMIT: Duration = Duration::from_secs(90);
 /// After `stoker run &`, the folder may still hold the last run's report for a moment.
 const NEW_RUN_MAY_FOLLOW: Duration = Duration::from_secs(1);
 
+const SIBLING_MAY_FOLLOW: Duration = Duration::from_millis(100);
+
 #[derive(clap::Args)]
 pub struct Args {
     #[command(flatten)]
@@ -85,6 +87,12 @@ async fn settle(target: &Target, last: &mut Option<State>) -> Option<(JobState, 
                     || heard_at.is_some()
                     || began.elapsed().is_ok_and(|waited| waited > NEW_RUN_MAY_FOLLOW)
                 {
+                    if !is_new && heard_at.is_none() {
+                        complain(&format!(
+                            "stoker: this is the run that ended at {}\n",
+                            ending.ended_at
+                        ));
+                    }
                     return Some((ending.job, Some(ending.verdict)));
                 }
             }
@@ -94,9 +102,18 @@ async fn settle(target: &Target, last: &mut Option<State>) -> Option<(JobState, 
                     if heard_at.is_some() { WAIT_SECONDS } else { 0 }
                 );
                 match http::get_json::<JobState>(&address, &path, ANSWER_LIMIT).await {
-                    Ok(job) if wanted.is_none_or(|wanted| wanted == job.job) => {
+                    Ok(job) if wanted.as_ref().is_none_or(|wanted| *wanted == job.job) => {
                         (*last, heard_at) = (Some(job.state), Some(Instant::now()));
-                        if job.state.is_settled() {
+                        // The run that was meant may be starting beside one that is ready.
+                        if let Some(early) = began
+                            .elapsed()
+                            .ok()
+                            .and_then(|waited| SIBLING_MAY_FOLLOW.checked_sub(waited))
+                            .filter(|_| wanted.is_some())
+                        {
+                            tokio::time::sleep(early).await;
+                            (*last, heard_at) = (None, None);
+                        } else if job.state.is_settled() {
                             return Some((job, None));
                         }
                         continue;
@@ -111,8 +128,11 @@ async fn settle(target: &Target, last: &mut Option<State>) -> Option<(JobState, 
                             tokio::time::sleep(NEW_RUN_MAY_FOLLOW).await;
                         }
                         let has_report = matches!(target.find(), Found::Ended(..));
+                        let was_recorded = wanted.is_some()
+                            && began.elapsed().is_ok_and(|waited| waited > 2 * NEW_RUN_MAY_FOLLOW);
+                        let is_silent = heard_at.is_some_and(|at| at.elapsed() > SILENCE_LIMIT);
                         if !has_report
-                            && heard_at.is_some_and(|at| is_gone || at.elapsed() > SILENCE_LIMIT)
+                            && (is_silent || (is_gone && (heard_at.is_some() || was_recorded)))
                         {
                             return None;
                         }

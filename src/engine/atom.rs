@@ -14,6 +14,7 @@ pub(super) const KIND: Kind = Kind {
     frontends: &[("atomesh", Front::Router(&ATOMESH)), ("atom", Front::Direct)],
     configure,
     read,
+    footprint: |_, _| None,
     inner_processes: &[],
 };
 

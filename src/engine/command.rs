@@ -5,11 +5,17 @@ use std::path::Path;
 use crate::launch::{Address, Check, Env, Probe, Readiness};
 
 /// Programs whose arguments may mention a server without starting it.
-const NOT_WRAPPERS: &[&str] = &["echo", "printf", "grep", "pgrep", "pkill"];
+const NOT_WRAPPERS: &[&str] =
+    &["echo", "printf", "grep", "pgrep", "pkill", "which", "ls", "cat", "pip", "pip3"];
 
 /// A command line and the variables that it will see.
 pub struct Command<'a> {
-    words: Vec<String>,
+    /// Its words.
+    pub words: Vec<String>,
+    /// Whether they were taken from a shell script, where they cannot be changed.
+    pub in_script: bool,
+    /// Whether that script goes on to do something else.
+    pub is_outlived: bool,
     env: &'a Env,
     inherited: &'a Env,
 }
@@ -33,6 +39,8 @@ pub struct Reading {
     pub needs_port_in: Option<[&'static str; 2]>,
     /// How the titles of the processes that it cannot serve without begin.
     pub inner_processes: &'static [&'static str],
+    /// Whether a script starts it and goes on, so that its end is no failure.
+    pub is_outlived: bool,
     /// Whether it is set up to outlive those processes.
     pub replaces_inner: bool,
 }
@@ -69,14 +77,31 @@ fn file_name(word: &str) -> &str {
 }
 
 impl<'a> Command<'a> {
-    /// Nothing, if the command only prints something and exits.
-    pub fn new(argv: &[String], env: &'a Env, inherited: &'a Env) -> Option<Self> {
-        let words = last_command_of_script(argv).unwrap_or_else(|| argv.to_vec());
-        let only_prints = NOT_WRAPPERS.contains(&file_name(words.first()?))
-            || words
-                .iter()
-                .any(|word| word == "-h" || word == "--version" || word.starts_with("--help"));
-        (!only_prints).then_some(Self { words, env, inherited })
+    /// The commands in `argv` that might start a server: itself, or those of its `sh -c` script.
+    pub fn all(argv: &[String], env: &'a Env, inherited: &'a Env) -> Vec<Self> {
+        let script = commands_of_script(argv);
+        let in_script = script.is_some();
+        let commands = script.unwrap_or_else(|| vec![argv.to_vec()]);
+        let only_waits = |words: &Vec<String>| {
+            words.first().is_none_or(|first| ["wait", "echo", "tee"].contains(&&**first))
+        };
+        let last_work = commands.iter().rposition(|words| !only_waits(words)).unwrap_or(0);
+        let only_prints = |words: &[String]| {
+            words.first().is_none_or(|first| NOT_WRAPPERS.contains(&file_name(first)))
+                || words
+                    .iter()
+                    .any(|word| word == "-h" || word == "--version" || word.starts_with("--help"))
+        };
+        let candidates = commands.into_iter().enumerate().filter(|(_, words)| !only_prints(words));
+        candidates
+            .map(|(position, words)| Self {
+                words,
+                in_script,
+                is_outlived: position < last_work,
+                env,
+                inherited,
+            })
+            .collect()
     }
 
     /// The arguments of `python -m MODULE`, for any of `modules`.
@@ -106,21 +131,30 @@ impl<'a> Command<'a> {
     }
 }
 
-/// A script lives as long as its last command, so that is the one to probe.
-fn last_command_of_script(argv: &[String]) -> Option<Vec<String>> {
-    let runs_script = |words: &&[String]| {
-        ["sh", "bash"].contains(&file_name(&words[0]))
-            && words[1].starts_with('-')
-            && words[1].ends_with('c')
-    };
-    let script = argv.windows(3).find(runs_script)?[2].replace("\\\n", " ");
+/// The simple commands of the script in `sh [OPTION...] -c SCRIPT`.
+fn commands_of_script(argv: &[String]) -> Option<Vec<Vec<String>>> {
+    let shell = argv.iter().position(|word| ["sh", "bash"].contains(&file_name(word)))?;
+    let mut options =
+        argv[shell + 1..].iter().take_while(|word| word.starts_with('-') || *word == "pipefail");
+    let position = options.position(|word| !word.starts_with("--") && word.ends_with('c'))?;
     // With `exec "$@"` the command follows the script.
-    if script.contains("$@") {
-        return None;
-    }
-    let words = shlex::split(&script.trim_end().replace('\n', " ; "))?;
-    let is_end = |word: &String| word.ends_with(';') || ["&&", "||", "&"].contains(&word.as_str());
-    Some(words.rsplit(is_end).next()?.to_vec())
+    let script = argv
+        .get(shell + position + 2)
+        .filter(|script| !script.contains("$@"))?
+        .replace("\\\n", " ");
+    let (mut quote, mut previous) = (None, ' ');
+    let is_operator = |c: char| {
+        match (quote, c) {
+            _ if previous == '\\' => {}
+            (None, '\'' | '"') => quote = Some(c),
+            (Some(open), _) if open == c => quote = None,
+            _ => {}
+        }
+        // The `&` of `2>&1` is no operator.
+        let before = std::mem::replace(&mut previous, c);
+        quote.is_none() && before != '\\' && before != '>' && ";&|\n".contains(c)
+    };
+    Some(script.split(is_operator).filter_map(shlex::split).collect())
 }
 
 impl<'a> Arguments<'a> {
@@ -179,6 +213,7 @@ mod tests {
             ("vllm-router --worker-urls x", "127.0.0.1:30000"),
             ("bash -lc 'cd /x && exec vllm serve m --port 7'", "0.0.0.0:7"),
             ("bash -c 'vllm serve m --port $PORT'", "doubt"),
+            ("bash -e -c 'cd /x&&vllm serve m -x \"a;b\" --port 8 2>&1 & wait'", "0.0.0.0:8"),
         ] {
             assert_eq!(address_of(line).as_deref(), Some(address), "{line}");
         }
@@ -186,12 +221,9 @@ mod tests {
 
     #[test]
     fn other_commands_are_not_servers() {
-        for line in [
-            "vllm bench serve",
-            "vllm serve --help",
-            "echo vllm serve",
-            "sh -c 'vllm serve m & ./bench'",
-        ] {
+        for line in
+            ["vllm bench serve", "vllm serve --help", "echo vllm serve", "which trtllm-serve"]
+        {
             assert_eq!(address_of(line), None, "{line}");
         }
     }

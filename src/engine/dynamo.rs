@@ -135,7 +135,7 @@ pub fn spell_frontend(slot: &FrontSlot, job: &Job, notes: Notes) -> Spelled {
         variables.find(|(name, _)| name == "DYN_HTTP_HOST").map(|(_, host)| host.value.as_str());
     let inherited_host = job.inherited.get("DYN_HTTP_HOST").map(String::as_str);
     let host = flags.value("http-host").or(own_host).or(inherited_host).unwrap_or(&slot.node.bind);
-    let wanted = Counts::of(slot.targets);
+    let wanted = [Counts::of(slot.targets), Counts::least(slot.targets)];
     let probe = |address: &Address| match flags.get("tls-cert-path") {
         Some(_) => command::accepts_connections(address),
         None => frontend_probe(address, wanted),
@@ -146,11 +146,13 @@ pub fn spell_frontend(slot: &FrontSlot, job: &Job, notes: Notes) -> Spelled {
 
 /// `/health` says "healthy" without any worker, and lists a worker before its model serves. So
 /// count the workers there, then see that a model is listed, and then ask about that model.
-fn frontend_probe(address: &Address, wanted: Counts) -> Probe {
-    let workers =
-        Check::ask(address, Request::new("/health", move |reply| wanted.judge(registered(reply))));
+/// `wanted` is the workers that must join, and those that must stay.
+fn frontend_probe(address: &Address, wanted: [Counts; 2]) -> Probe {
+    let [join, stay] = wanted.map(|wanted| {
+        Check::ask(address, Request::new("/health", move |reply| wanted.judge(registered(reply))))
+    });
     let model = Check::ask(address, Request::new("/v1/models", lists_a_model));
-    Probe { starting: vec![workers.clone(), model], steady: vec![workers], steady_unless: None }
+    Probe { starting: vec![join, model], steady: vec![stay], steady_unless: None }
 }
 
 fn registered(health: &Reply) -> Counts {
@@ -188,7 +190,7 @@ pub(super) fn read(command: &Command) -> Option<Reading> {
     let setting = |flag, variable| arguments.value(flag).or_else(|| command.variable(variable));
     let probe = |address: &Address| match setting("--tls-cert-path", "DYN_TLS_CERT_PATH") {
         Some(_) => command::accepts_connections(address),
-        None => frontend_probe(address, Counts { prefill: 0, others: 1 }),
+        None => frontend_probe(address, [Counts { prefill: 0, others: 1 }; 2]),
     };
     let host = setting("--http-host", "DYN_HTTP_HOST").unwrap_or("0.0.0.0");
     Some(Reading::listening(host, setting("--http-port", "DYN_HTTP_PORT").unwrap_or("8000"), probe))

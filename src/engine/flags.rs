@@ -3,6 +3,7 @@
 use std::fmt::Display;
 
 use indexmap::IndexMap;
+use serde_json::Value as Json;
 
 use super::Notes;
 use crate::finding::{Code, Finding, Span};
@@ -144,13 +145,26 @@ fn flag(entry: &Entry, dialect: Dialect, notes: Notes) -> Option<Flag> {
     let name = if dialect.dashes { head.replace('_', "-") + path } else { key.to_owned() };
     let switch = (dialect.switch)(name.strip_prefix("no-").unwrap_or(&name));
     let values = match &entry.node.value {
-        Value::Scalar(scalar) => match (scalar.typed, scalar.unquoted(), switch) {
+        Value::Scalar(scalar) => match (scalar.typed, scalar.as_switch(), switch) {
             (Typed::Null, ..) => return None,
-            (Typed::Bool(on), ..) | (_, Typed::Bool(on), Switch::Negatable | Switch::Plain) => {
+            (Typed::Bool(on), ..) | (_, Some(on), Switch::Negatable | Switch::Plain) => {
                 let name = if on { name } else { switched_off(&name, switch, span, notes)? };
                 return Some(Flag { name, values: Vec::new(), span });
             }
-            _ => vec![scalar.to_word()],
+            _ => {
+                let word = scalar.to_word();
+                if *word != *scalar.written {
+                    let [written, read] =
+                        [&*scalar.written, &word].map(|text| secret::mask_value(&name, text));
+                    notes.adjust(
+                        span.line,
+                        format!(
+                            "YAML reads `{written}` as {read} for `{name}`; quote it to keep it"
+                        ),
+                    );
+                }
+                vec![word]
+            }
         },
         Value::List(items) if items.is_empty() => {
             notes.adjust(span.line, format!("`{name}` is left out, because its list is empty"));
@@ -230,6 +244,25 @@ impl<'a> Line<'a> {
             self.push([format!("--{name}"), value.to_string()]);
         }
         self.flags.value(name).map_or_else(|| value.to_string(), str::to_owned)
+    }
+
+    /// Gives the JSON object `own`, with the recipe's object for `name` laid over it.
+    pub fn underlay(&mut self, name: &str, own: &str) {
+        fn lay(under: &mut Json, over: Json) {
+            match (under, over) {
+                (Json::Object(under), Json::Object(over)) => over
+                    .into_iter()
+                    .for_each(|(key, value)| lay(under.entry(key).or_insert(Json::Null), value)),
+                (under, over) => *under = over,
+            }
+        }
+        let parsed = |text: &str| serde_json::from_str::<Json>(text).ok();
+        let changes = self.flags.take(name).and_then(|flag| parsed(flag.values.first()?));
+        let merged = changes.zip(parsed(own)).map(|(changes, mut json)| {
+            lay(&mut json, changes);
+            json.to_string()
+        });
+        self.push([format!("--{name}"), merged.unwrap_or_else(|| own.to_owned())]);
     }
 
     /// [`Self::default`] for a port, which is reserved only if it is needed.

@@ -10,6 +10,7 @@ pub(super) const KIND: Kind = Kind {
     frontends: &[("dynamo", Front::Dynamo)],
     configure,
     read,
+    footprint: |_, _| None,
     inner_processes: &[],
 };
 

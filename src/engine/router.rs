@@ -96,6 +96,17 @@ impl Counts {
         Self { prefill: sum(true), others: sum(false) }
     }
 
+    /// What must stay once all have joined: every critical worker, and one of each kind.
+    pub fn least(targets: &[Target]) -> Self {
+        let all = Self::of(targets);
+        let critical =
+            Self::of(&Vec::from_iter(targets.iter().filter(|target| target.critical).cloned()));
+        Self {
+            prefill: critical.prefill.max(all.prefill.min(1)),
+            others: critical.others.max(all.others.min(1)),
+        }
+    }
+
     /// Ready once `seen` has all of these.
     pub fn judge(self, seen: Self) -> Answer {
         let (wanted, present) = (

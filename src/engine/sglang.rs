@@ -1,5 +1,7 @@
 //! SGLang: `sglang.launch_server`, `dynamo.sglang`, and its router.
 
+mod offload;
+
 use serde_json::json;
 
 use super::command::{self, Command, Reading};
@@ -20,6 +22,7 @@ pub(super) const KIND: Kind = Kind {
     ],
     configure,
     read,
+    footprint: offload::footprint,
     inner_processes: &[SCHEDULER, "sglang::detokenizer", "sglang::data_parallel_controller"],
 };
 
@@ -161,13 +164,18 @@ fn spell_router(slot: &FrontSlot, job: &Job, notes: Notes) -> Spelled {
     )
 }
 
-fn read(command: &Command) -> Option<Reading> {
+/// The arguments of a server or a Dynamo worker, and whether it is the latter.
+fn arguments<'a>(command: &'a Command) -> Option<(command::Arguments<'a>, bool)> {
     let server =
         command.module(&["sglang.launch_server"]).or_else(|| command.subcommand("sglang", "serve"));
-    let arguments = server.or_else(|| command.module(&["dynamo.sglang"]))?;
+    Some((server.or_else(|| command.module(&["dynamo.sglang"]))?, server.is_none()))
+}
+
+fn read(command: &Command) -> Option<Reading> {
+    let (arguments, under_dynamo) = arguments(command)?;
     let reading = if arguments.is_follower("--node-rank") {
         Reading::default()
-    } else if server.is_none() {
+    } else if under_dynamo {
         dynamo::read_worker(command)
     } else if arguments.has("--config") && !arguments.has("--port") {
         Reading::doubtful("its port may be in the file that `--config` names")

@@ -7,6 +7,7 @@ use super::command::{self, Command, Reading};
 use super::flags::{Dialect, Flags, Line};
 use super::*;
 use crate::finding::Code;
+use crate::memory::{Amount, Holder, Setting, Take, Unit};
 use crate::recipe::Layout;
 use crate::yaml::{self, Entry, Map, Node, Scalar};
 
@@ -15,6 +16,7 @@ pub(super) const KIND: Kind = Kind {
     frontends: &[("dynamo", Front::Dynamo), ("trtllm_serve", Front::Router(&ORCHESTRATOR))],
     configure,
     read,
+    footprint,
     inner_processes: &[],
 };
 
@@ -303,34 +305,85 @@ fn spell_orchestrator(slot: &FrontSlot, job: &Job, notes: Notes) -> Spelled {
     }
 }
 
-fn read(command: &Command) -> Option<Reading> {
+/// The arguments of a server or a Dynamo worker, and whether it is the latter.
+fn arguments<'a>(command: &'a Command) -> Option<(command::Arguments<'a>, bool)> {
     let server = command
         .program("trtllm-serve")
         .or_else(|| command.module(&["tensorrt_llm.commands.serve"]));
-    let arguments = server.or_else(|| command.module(&["dynamo.trtllm"]))?;
+    Some((server.or_else(|| command.module(&["dynamo.trtllm"]))?, server.is_none()))
+}
+
+fn is_orchestrator(arguments: command::Arguments) -> bool {
+    arguments.0.first().is_some_and(|first| first.starts_with("disaggregated"))
+}
+
+fn read(command: &Command) -> Option<Reading> {
+    let (arguments, under_dynamo) = arguments(command)?;
     // The launcher runs the command on rank 0 only, and a worker loop on the others.
     let rank = ["SLURM_PROCID", "OMPI_COMM_WORLD_RANK", "PMI_RANK"]
         .iter()
         .find_map(|name| command.variable(name));
-    Some(
-        if command.program("trtllm-llmapi-launch").is_some() && rank.is_some_and(|rank| rank != "0")
-        {
-            Reading::default()
-        } else if server.is_none() {
-            dynamo::read_worker(command)
-        } else if arguments.0.first().is_some_and(|first| first.starts_with("disaggregated")) {
-            Reading::doubtful("its port is in the file that `--config` names")
-        } else {
-            let probe = if arguments.has("--grpc") {
-                command::accepts_connections
-            } else {
-                command::healthy
-            };
-            Reading::listening(
-                arguments.value("--host").unwrap_or("localhost"),
-                arguments.value("--port").unwrap_or("8000"),
-                probe,
-            )
-        },
-    )
+    let is_follower =
+        command.program("trtllm-llmapi-launch").is_some() && rank.is_some_and(|rank| rank != "0");
+    Some(if is_follower {
+        Reading::default()
+    } else if under_dynamo {
+        dynamo::read_worker(command)
+    } else if is_orchestrator(arguments) {
+        Reading::doubtful("its port is in the file that `--config` names")
+    } else {
+        let probe =
+            if arguments.has("--grpc") { command::accepts_connections } else { command::healthy };
+        Reading::listening(
+            arguments.value("--host").unwrap_or("localhost"),
+            arguments.value("--port").unwrap_or("8000"),
+            probe,
+        )
+    })
+}
+
+fn footprint(command: &Command, reader: &Reader) -> Option<Footprint> {
+    const HOST_CACHE: &str = "host_cache_size";
+    let (arguments, _) =
+        arguments(command).filter(|(arguments, _)| !is_orchestrator(*arguments))?;
+    let Settings { launch, .. } = reader.settings;
+    let file = ["--config", "--extra_llm_api_options", "--extra-engine-args"]
+        .into_iter()
+        .find(|flag| arguments.has(flag));
+    let config = Setting::from(Holder::YamlFile(Holder::Flag(file.unwrap_or("--config")).into()));
+    let size = |key: &str, short: &str| {
+        let in_file =
+            reader.settings.text(config.at(key)).and_then(|size| size.parse::<u16>().ok());
+        in_file.map_or_else(
+            || offload::parallel_size(arguments, &[&format!("--{key}"), short]),
+            u32::from,
+        )
+    };
+    let world = launch.mpi_tasks.unwrap_or(
+        size("tensor_parallel_size", "--tp_size") * size("pipeline_parallel_size", "--pp_size"),
+    );
+    let step_nodes = command
+        .variable("SLURM_STEP_NUM_NODES")
+        .and_then(|nodes| nodes.parse().ok())
+        .filter(|_| launch.mpi_tasks.is_none());
+    let cache = config.at("kv_cache_config");
+    let host_cache = if file.is_some() && reader.settings.get(&config).is_none() {
+        Some(offload::unreadable(HOST_CACHE))
+    } else if reader.settings.get(&cache.at(HOST_CACHE)).is_none()
+        && reader.is_on(cache.at("use_kv_cache_manager_v2"))
+    {
+        // The second manager sizes a host cache for itself, from the GPU's pool and free memory.
+        Some(Take::new(HOST_CACHE, Amount::Unknown, Sizing::Set(cache.at(HOST_CACHE), Unit::Bytes)))
+    } else {
+        reader.take(HOST_CACHE, cache.at(HOST_CACHE), Unit::Bytes, None)
+    };
+    let has_connector = arguments.value("--connector") == Some("kvbm")
+        || reader.settings.get(&config.at("kv_connector_config")).is_some();
+    let takes =
+        host_cache.into_iter().chain(has_connector.then(|| reader.kvbm(world)).flatten()).collect();
+    Some(Footprint {
+        ranks: world.div_ceil(step_nodes.unwrap_or(launch.nodes.len() as u32).max(1)),
+        takes,
+        ..Footprint::default()
+    })
 }

@@ -1,6 +1,7 @@
 //! vLLM: `vllm serve`, and `dynamo.vllm`.
 
 mod json_options;
+mod offload;
 mod switches;
 
 use serde_json::json;
@@ -24,6 +25,7 @@ pub(super) const KIND: Kind = Kind {
     ],
     configure,
     read,
+    footprint: offload::footprint,
     inner_processes: &["VLLM::EngineCore", "VLLM::Worker"],
 };
 
@@ -75,6 +77,13 @@ fn configure(role: &Role, options: &Fields, via: Via, notes: Notes) -> Box<dyn E
             events.span.line,
             "`kv_events` is left out, because only Dynamo's router reads them",
         );
+    }
+    if let Some(((name, span), _)) = connector.as_ref().zip(flags.get("kv-transfer-config"))
+        && span.line > 0
+        && !["", "null", "none", "~"].contains(&name.as_str())
+        && !json_options::is_only_changed(&role.args, "kv-transfer-config")
+    {
+        notes.adjust(span.line, "the connector is replaced by the role's `kv-transfer-config`");
     }
     Box::new(Vllm {
         via,
@@ -172,7 +181,7 @@ impl Engine for Vllm {
             Via::Direct | Via::Router => self.as_server(prefix, slot, job, notes),
         };
         if let Some(transfer) = &self.transfer {
-            line.default("kv-transfer-config", transfer);
+            give_json(&mut line, "kv-transfer-config", transfer, slot);
         }
         if !self.masks_gpus {
             line.default("device-ids", slot.gpu_list(","));
@@ -232,7 +241,7 @@ impl Vllm {
         let serves = self.spread(&mut line, slot);
         dynamo::worker_flags(&mut line, slot, job);
         if let Some(events) = dynamo::kv_events(slot, json!({"enable_kv_cache_events": true})) {
-            line.default("kv-events-config", events);
+            give_json(&mut line, "kv-events-config", &events.to_string(), slot);
         }
         (line, serves.then(|| Target::registered(slot)))
     }
@@ -318,6 +327,15 @@ impl Vllm {
             line.fixed("data-parallel-rpc-port", port);
         }
         slot.split != Split::PerNode || slot.node_rank == 0
+    }
+}
+
+/// The recipe's own JSON for an option replaces stoker's, and its dotted keys only change it.
+fn give_json(line: &mut Line, option: &str, own: &str, slot: &Slot) {
+    if json_options::is_only_changed(&slot.role.args, option) {
+        line.underlay(option, own);
+    } else {
+        line.default(option, own);
     }
 }
 

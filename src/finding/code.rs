@@ -53,6 +53,8 @@ codes! {
     UnknownSwitch "unknown-switch" Recipe "A flag is set to false, and stoker knows no way to switch it off."
     DynamoSource "dynamo-source" Recipe "The recipe pins Dynamo to source code, which stoker does not build."
     NoProbe "no-probe" Recipe "stoker cannot tell where the server will answer."
+    HostMemory "host-memory" Recipe "The KV offload does not fit the node's host memory, or barely does."
+    OffloadBudget "offload-budget" Recipe "The offload cannot be sized to its budget."
     LeaderUnknown "leader-unknown" Recipe "A follower is given an interface's name in place of its leader's address."
     JobMismatch "job-mismatch" Recipe "A node runs another job, recipe or version of stoker."
     Interface "interface" Node "A network interface is missing, down or without an address."

@@ -48,8 +48,7 @@ impl Entry {
 
     /// Reads its state again. A reading that fails for another reason is no proof of death.
     pub fn vitals(&self) -> Vitals {
-        // The main thread's file, because the process's own sums over hundreds of threads.
-        match Stat::from_file(format!("/proc/{0}/task/{0}/stat", self.pid)) {
+        match main_thread(self.pid) {
             Ok(stat) if stat.starttime != self.started => Vitals::Dead,
             Ok(Stat { state: 'Z' | 'X', .. }) | Err(ProcError::NotFound(_)) => Vitals::Dead,
             Ok(Stat { state: 'T', .. }) => Vitals::Stopped,
@@ -60,18 +59,48 @@ impl Entry {
 
 /// The children of `root` that `wanted` selects, and all their descendants.
 pub fn descendants(root: Pid, wanted: impl Fn(&Entry) -> bool) -> Vec<Entry> {
+    let mut children = by_parent();
+    let mut own = children.remove(&root).unwrap_or_default();
+    own.retain(wanted);
+    with_descendants(own, &mut children)
+}
+
+/// Each of these children of this process, followed by its descendants.
+pub fn families(roots: &[Pid]) -> Vec<Vec<Entry>> {
+    let mut children = by_parent();
+    let own = children.remove(&getpid()).unwrap_or_default();
+    let family = |root: &Pid| {
+        with_descendants(
+            Vec::from_iter(own.iter().find(|entry| entry.pid == *root).cloned()),
+            &mut children,
+        )
+    };
+    roots.iter().map(family).collect()
+}
+
+fn by_parent() -> HashMap<Pid, Vec<Entry>> {
     let mut children: HashMap<Pid, Vec<Entry>> = HashMap::new();
-    for entry in all() {
-        children.entry(entry.parent).or_default().push(entry);
-    }
-    let mut found = children.remove(&root).unwrap_or_default();
-    found.retain(wanted);
+    all().for_each(|entry| children.entry(entry.parent).or_default().push(entry));
+    children
+}
+
+fn with_descendants(mut found: Vec<Entry>, children: &mut HashMap<Pid, Vec<Entry>>) -> Vec<Entry> {
     let mut next = 0;
     while let Some(entry) = found.get(next) {
         found.extend(children.remove(&entry.pid).unwrap_or_default());
         next += 1;
     }
     found
+}
+
+/// Whether a signal has stopped this child.
+pub fn is_stopped(child: Pid) -> bool {
+    main_thread(child).is_ok_and(|stat| stat.state == 'T')
+}
+
+/// The main thread's file, because the process's own sums over hundreds of threads.
+fn main_thread(pid: Pid) -> Result<Stat, ProcError> {
+    Stat::from_file(format!("/proc/{pid}/task/{pid}/stat"))
 }
 
 fn all() -> impl Iterator<Item = Entry> {

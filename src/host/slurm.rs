@@ -12,6 +12,15 @@ pub fn job_id(env: &Env) -> Option<&str> {
     env.get("SLURM_JOB_ID_HET_GROUP_0").or(env.get("SLURM_JOB_ID")).map(String::as_str)
 }
 
+/// What tells this step from earlier ones of the job, and from those before a requeue.
+pub fn attempt(env: &Env) -> Option<String> {
+    Some(format!(
+        "{}.{}",
+        env.get("SLURM_RESTART_COUNT").map_or("0", String::as_str),
+        env.get("SLURM_STEP_ID")?
+    ))
+}
+
 /// The host list of the step that this process is a task of. Slurm sorts that of a heterogeneous
 /// step, so where the step covers the job, the job's list gives the order of its components.
 pub fn step_nodes(env: &Env) -> Option<String> {

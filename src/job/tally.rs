@@ -45,11 +45,17 @@ impl Tally {
             (None, _) if differs => self.first = Some((node, Code::JobMismatch.into(), true)),
             (None, Some(notice)) => {
                 // The leader hears itself only when it changes, so it is never overdue.
-                let silent = (1..self.members.len())
-                    .find(|other| *other != node && is_overdue(&self.members[*other]));
-                let own = (node, notice.clone(), status.state == State::Failed);
-                self.first =
-                    Some(silent.map_or(own, |silent| (silent, Code::PeerSilent.into(), true)));
+                let followers = 1..self.members.len();
+                let silent: Vec<_> = followers
+                    .filter(|other| *other != node && is_overdue(&self.members[*other]))
+                    .collect();
+                self.first = Some(match silent[..] {
+                    [] => (node, notice.clone(), status.state == State::Failed),
+                    [_, _, ..] if silent.len() == self.members.len() - 1 => {
+                        (0, Code::CutOff.into(), true)
+                    }
+                    [first, ..] => (first, Code::PeerSilent.into(), true),
+                });
             }
             (Some((first, _, certain)), _) if *first == node => {
                 *certain |= status.state == State::Failed
@@ -157,5 +163,8 @@ mod tests {
         let mut tally = ready_job(now);
         tally.hear(1, says(State::Failed, Some(Code::Exited)), now + 2 * OVERDUE);
         assert_eq!(cause(&tally).unwrap(), "c peer-silent");
+        let mut tally = ready_job(now);
+        tally.hear(0, says(State::Failed, Some(Code::Exited)), now + 2 * OVERDUE);
+        assert_eq!(cause(&tally).unwrap(), "a cut-off");
     }
 }

@@ -61,6 +61,9 @@ const VARIABLES: [Setting; 19] = {
     ]
 };
 
+/// Job scripts and container runtimes export these, and most engines never read them.
+const SET_FOR_OTHERS: [&str; 2] = ["HOST_IP", "MASTER_ADDR"];
+
 const FLAGS: [Setting; 10] = {
     use Meaning::*;
     [
@@ -176,12 +179,6 @@ impl Resolver<'_> {
         launch: &Launch,
         notes: Notes,
     ) -> Option<String> {
-        // An MPI worker's tasks share one launch, and only the first node's listen.
-        if meaning != Meaning::Leader
-            && launch.nodes.first().is_some_and(|first| first != self.node)
-        {
-            return None;
-        }
         let (host, port) =
             match value.rsplit_once(':').filter(|_| self.network.interface(value).is_none()) {
                 Some((host, port))
@@ -200,6 +197,11 @@ impl Resolver<'_> {
         {
             return None;
         }
+        // An MPI worker's tasks share one launch, whose own addresses are those of its first node.
+        let is_later_node = launch.nodes.first().is_some_and(|first| first != self.node);
+        if is_later_node && meaning != Meaning::Leader && self.network.interface(host).is_none() {
+            return None;
+        }
         // An unknown program's `--host` may be where it connects to.
         let is_unknown_flag =
             name.starts_with('-') && meaning == Meaning::Bind && launch.listens.is_empty();
@@ -214,7 +216,10 @@ impl Resolver<'_> {
         };
         let new = converted.unwrap_or_else(|mut finding| {
             finding.message = format!("{name} is `{value}`, but {}", finding.message);
-            if name == "HOST_IP" {
+            if SET_FOR_OTHERS.contains(&name)
+                && !launch.env.contains_key(name)
+                && finding.code != Code::LeaderUnknown
+            {
                 finding.severity = Severity::Warning;
             }
             notes.findings.push(*finding);
@@ -238,8 +243,10 @@ impl Resolver<'_> {
             return self.own_address(host).map(|_| None);
         }
         let ip = self.local_address(host)?;
+        let takes_address =
+            || (self.dynamo_version)().is_some_and(|version| !dynamo::is_before(&version, [1, 6]));
         let owner =
-            self.network.owner(ip).filter(|owner| owner.address() == Some(ip) || ip.is_loopback());
+            self.network.owner(ip).filter(|owner| owner.address() == Some(ip) || !takes_address());
         Ok(owner.map(|owner| owner.name.clone()))
     }
 

@@ -46,7 +46,7 @@ pub fn of_command(argv: &[String], site: &CommandSite, findings: &Findings) -> P
     let mut endpoint = None;
     if let Some(reading) = read(&mut launch, site, notes) {
         endpoint = reading.address.clone().filter(|_| reading.serves_clients);
-        launch.lifetime = Lifetime::Server;
+        launch.lifetime = if reading.is_outlived { Lifetime::Command } else { Lifetime::Server };
         launch.listens = Vec::from_iter(reading.address);
         launch.readiness = reading.readiness;
         launch.inner_processes = reading.inner_processes.to_vec();

@@ -32,6 +32,12 @@ impl<'a> Layers<'a> {
     /// Sets the recipe's variables, with their placeholders filled.
     pub fn recipe(&mut self, variables: &'a Vars, placeholder: impl Fn(&str) -> Option<String>) {
         for (name, written) in variables {
+            if unescaped(&written.value) != written.value {
+                self.notes.adjust(
+                    written.span.line,
+                    format!("the doubled braces of `{name}` are single, as under srtctl"),
+                );
+            }
             self.replace(
                 name,
                 Some(template::fill(&unescaped(&written.value), &placeholder)),
@@ -73,7 +79,7 @@ impl<'a> Layers<'a> {
 /// srtctl puts values through Python's `format`, so recipes that hold JSON double its braces. Valid
 /// JSON never begins that way, and stays as it is.
 fn unescaped(value: &str) -> String {
-    if value.starts_with("{{\"") {
+    if value.strip_prefix("{{").is_some_and(|rest| rest.trim_start().starts_with('"')) {
         value.replace("{{", "{").replace("}}", "}")
     } else {
         value.to_owned()

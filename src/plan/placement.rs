@@ -8,8 +8,12 @@ use crate::engine::{Colocation, Notes, Split};
 use crate::facts::Node;
 use crate::finding::{Code, Finding, Findings};
 use crate::recipe::{
-    FrontendPlace, Layout, MAX_NODES, Recipe, RoleKind, ServicePlace, unsupported,
+    FrontendPlace, Layout, MAX_NODES, Recipe, RoleKind, ServicePlace, Vars, unsupported,
 };
+use crate::yaml::map_to_json;
+
+const MAX_PROCESSES: usize = 100_000;
+const MAX_TEXT: usize = 256 << 20;
 
 /// How many nodes a recipe needs.
 #[derive(Clone, Copy, Debug)]
@@ -163,6 +167,59 @@ impl Placement {
             }
         }
         sound.then_some(Self { workers, worker_nodes, head, infra })
+    }
+}
+
+impl Placement {
+    /// Refuses a plan that would be too large, before any of it is built.
+    pub fn check_size(
+        &self,
+        recipe: &Recipe,
+        roles: &Roles,
+        nodes: usize,
+        findings: &Findings,
+    ) -> Option<()> {
+        let text_of = |variables: &Vars| {
+            variables.iter().map(|(name, value)| name.len() + value.value.len()).sum::<usize>()
+        };
+        let role_text = |role: &Configured| {
+            text_of(&role.role.env)
+                + text_of(&recipe.environment)
+                + map_to_json(&role.role.args).to_string().len()
+        };
+        let role_texts: Vec<_> = roles.all.iter().map(role_text).collect();
+        let workers = self.workers.iter().map(|worker| {
+            let on_each =
+                if matches!(worker.split, Split::PerRank(_)) { worker.gpus.len() } else { 1 };
+            (worker.nodes.len() * on_each, role_texts[worker.role])
+        });
+        let services = recipe.services.iter().map(|service| {
+            let is_single = matches!(
+                service.place,
+                None | Some(ServicePlace::Head | ServicePlace::Infra | ServicePlace::Dedicated)
+            );
+            let words = service.command.iter().chain(&service.args).chain(&service.preamble);
+            (
+                if is_single { 1 } else { nodes },
+                text_of(&service.env) + words.map(String::len).sum::<usize>(),
+            )
+        });
+        let (processes, text) = workers
+            .chain(services)
+            .fold((0, 0), |(all, text), (count, each)| (all + count, text + count * each));
+        if processes <= MAX_PROCESSES && text <= MAX_TEXT {
+            return Some(());
+        }
+        let message = format!(
+            "the plan would pass {MAX_PROCESSES} processes or {} MiB of flags and variables",
+            MAX_TEXT >> 20
+        );
+        findings.push(Finding::error(
+            Code::TooLarge,
+            message,
+            "check the numbers of nodes, workers and services",
+        ));
+        None
     }
 }
 

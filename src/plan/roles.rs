@@ -115,7 +115,7 @@ fn engine_kind(
         findings.push(unsupported(&format!("the engine `{name}`"), *span));
     } else if found.is_none() && span.line > 0 {
         let fix = choose_from(&name.to_lowercase(), &ENGINES.map(|kind| kind.name));
-        let fix = format!("{fix} For any other engine, use `stoker exec`");
+        let fix = format!("{fix}\nfor any other engine, use `stoker exec`");
         findings.push(
             Finding::error(Code::BadValue, format!("stoker knows no engine `{name}`"), fix)
                 .at(*span),

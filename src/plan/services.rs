@@ -328,11 +328,7 @@ impl Planner<'_> {
             nodes: vec![node.name.clone()],
             argv,
             env: env.finish(),
-            log: format!(
-                "service_{}{}.out",
-                service.name,
-                if nodes.len() > 1 { format!("_{}", node.name) } else { String::new() }
-            ),
+            log: format!("service_{}_{}.out", service.name, node.name),
             stage: match service.start.unwrap_or(kind.start) {
                 Start::Infra => Stage::Infra,
                 Start::BeforeWorkers if kind.name == MOONCAKE_MASTER => Stage::Infra,

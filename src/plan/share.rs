@@ -1,9 +1,10 @@
 //! One node's share of a job's plan.
 
-use super::Site;
+use indexmap::IndexSet;
+
 use crate::engine;
-use crate::finding::{Code, Finding, Findings};
-use crate::launch::{Launch, Plan, Readiness};
+use crate::finding::{Code, Finding, Findings, choose_from};
+use crate::launch::{Env, Launch, Plan, Readiness};
 
 /// What Open MPI needs in order to behave as srun does. Other MPIs ignore it.
 const OPEN_MPI: [(&str, &str); 6] = [
@@ -15,8 +16,32 @@ const OPEN_MPI: [(&str, &str); 6] = [
     ("PRTE_MCA_hwloc_default_binding_policy", "none"),
 ];
 
+/// What a node's share depends on.
+pub struct ShareSite<'a> {
+    /// The node's name.
+    pub this_node: &'a str,
+    /// The roles that other Slurm steps run.
+    pub delegated: &'a [String],
+    /// The variables that stoker inherited.
+    pub inherited: &'a Env,
+    /// Whether mpirun is installed.
+    pub has_mpirun: &'a dyn Fn() -> bool,
+}
+
 /// The launches of this node, and the files that they read.
-pub fn share(mut plan: Plan, site: &Site, findings: &Findings) -> Plan {
+pub fn share(mut plan: Plan, site: &ShareSite, findings: &Findings) -> Plan {
+    let roles = Vec::from_iter(IndexSet::<_>::from_iter(
+        plan.launches.iter().map(|launch| launch.role.as_str()),
+    ));
+    for role in site.delegated.iter().filter(|role| !roles.contains(&role.as_str())) {
+        findings.push(Finding::error(
+            Code::BadValue,
+            format!("--delegate names `{role}`, which the plan lacks"),
+            choose_from(role, &roles),
+        ));
+    }
+    plan.offload_bytes.retain(|node, _| node == site.this_node);
+    plan.offload.retain(|node, _| node == site.this_node);
     plan.launches.retain(|launch| launch.nodes.iter().any(|node| node == site.this_node));
     for launch in &mut plan.launches {
         if launch.nodes[0] != site.this_node {
@@ -44,13 +69,12 @@ pub fn share(mut plan: Plan, site: &Site, findings: &Findings) -> Plan {
     }
     let words =
         || plan.launches.iter().flat_map(|launch| launch.argv.iter().chain(launch.env.values()));
-    plan.files.retain(|path, _| words().any(|word| word == path));
+    plan.files.retain(|path, _| words().any(|word| word.ends_with(path.as_str())));
     plan
 }
 
-fn under_mpirun(launch: &mut Launch, tasks: u32, site: &Site) -> bool {
-    let can = launch.nodes.len() == 1
-        && site.machine.is_some_and(|machine| machine.find_program("mpirun").is_some());
+fn under_mpirun(launch: &mut Launch, tasks: u32, site: &ShareSite) -> bool {
+    let can = launch.nodes.len() == 1 && (site.has_mpirun)();
     if can {
         launch.argv.splice(..0, engine::words(&["mpirun", "-n", &tasks.to_string()]));
         for (name, value) in

@@ -154,7 +154,11 @@ impl Planner<'_> {
             leader: (slot.nodes.len() > 1).then(|| slot.leader().name.clone()),
             crosses_nodes: slot.nodes.len() > 1
                 || (slot.role.kind != RoleKind::Agg && self.placement.worker_nodes.len() > 1),
-            lifetime: if slot.role.critical { Lifetime::Server } else { Lifetime::Optional },
+            lifetime: if slot.role.critical || self.via() == Via::Direct {
+                Lifetime::Server
+            } else {
+                Lifetime::Optional
+            },
             deadline: Some(self.job.ready_deadline),
             ..Launch::default()
         };
@@ -167,6 +171,9 @@ impl Planner<'_> {
         }
         if self.via() == Via::Direct && slot.node_rank == 0 {
             draft.endpoint = address;
+            if !slot.role.critical {
+                self.notes.about(role).adjust(0, "it is critical all the same, as the only worker");
+            }
         }
         launch
     }

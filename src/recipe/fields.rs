@@ -239,11 +239,7 @@ fn as_text(node: &Node) -> Option<String> {
 }
 
 pub(super) fn as_switch(node: &Node) -> Option<bool> {
-    match node.scalar()?.unquoted() {
-        Typed::Bool(on) => Some(on),
-        Typed::Int(number @ (0 | 1)) => Some(number == 1),
-        _ => None,
-    }
+    node.scalar()?.as_switch()
 }
 
 pub(super) fn wrong_kind(entry: &Entry, wanted: &str) -> Finding {

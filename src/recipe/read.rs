@@ -32,7 +32,7 @@ pub(super) fn recipe(map: &Map, layout: Layout, cluster: &Cluster, findings: &Fi
         findings.push(unsupported("a schema after 2", top.span_of("schema")));
     }
     refuse_host_setup(top.section("host_setup"));
-    top.do_without("host_memory_check", "stoker does not check host memory");
+    top.do_without("host_memory_check", "stoker makes its own check, `host-memory`");
 
     let benchmark = top.section("benchmark");
     let client = benchmark
@@ -307,6 +307,8 @@ fn dynamo(fields: &Fields) -> Dynamo {
     }
 }
 
+/// Even without a pause, each of srtctl's polls takes time.
+const LEAST_INTERVAL: Duration = Duration::from_secs(1);
 const DEFAULT_ATTEMPTS: u32 = 180;
 const DEFAULT_INTERVAL: Duration = Duration::from_secs(10);
 
@@ -317,7 +319,9 @@ pub(super) fn health_check(fields: &Fields) -> Option<Duration> {
     let seconds = |node: &Node| Duration::try_from_secs_f64(node.to_word().parse().ok()?).ok();
     let interval = fields.read("interval_seconds", "a number of seconds", seconds);
     let attempts = fields.count("max_attempts", 1..=u32::MAX).unwrap_or(DEFAULT_ATTEMPTS);
-    fields.is_present().then(|| interval.unwrap_or(DEFAULT_INTERVAL).saturating_mul(attempts))
+    fields
+        .is_present()
+        .then(|| interval.unwrap_or(DEFAULT_INTERVAL).max(LEAST_INTERVAL).saturating_mul(attempts))
 }
 
 fn observability(fields: Fields, layout: Layout) -> Observability {

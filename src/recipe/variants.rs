@@ -4,7 +4,7 @@
 use std::sync::Arc;
 
 use super::fields::wrong_kind;
-use crate::finding::{Code, Finding, Span};
+use crate::finding::{Code, Finding, Findings, Span};
 use crate::yaml::{Entry, Map, Node, Scalar};
 
 const MAX_VARIANTS: usize = 10_000;
@@ -34,7 +34,12 @@ impl Group<'_> {
 }
 
 /// The recipe that `wanted` names. A file with only one needs no name.
-pub(super) fn choose(file: &Map, wanted: Option<&str>, path: &str) -> Outcome<Map> {
+pub(super) fn choose(
+    file: &Map,
+    wanted: Option<&str>,
+    path: &str,
+    findings: &Findings,
+) -> Outcome<Map> {
     let Some(base_entry) = file.get("base") else {
         let Some(wanted) = wanted else { return Ok(file.clone()) };
         let message = format!("{path} has no variants, so there is no `{wanted}`");
@@ -48,6 +53,16 @@ pub(super) fn choose(file: &Map, wanted: Option<&str>, path: &str) -> Outcome<Ma
         base.entry(Arc::clone(beside.0)).or_insert_with(|| beside.1.clone());
     }
     let is_group = |key: &str| key.trim_start_matches("zip_").starts_with("override_");
+    let is_stray = |key: &str| {
+        !is_group(key) && !["base", "schema", "sweep"].contains(&key) && !key.starts_with("x-")
+    };
+    for (key, entry) in file.iter().filter(|(key, _)| is_stray(key)) {
+        let fix = "indent it under `base`, or begin its name with `override_` or `zip_override_`";
+        findings.push(
+            Finding::warning(Code::UnknownKey, format!("`{key}` has no effect beside `base`"), fix)
+                .at(entry.key_span),
+        );
+    }
     let groups = file.iter().filter(|(key, _)| is_group(key)).map(|(key, entry)| group(key, entry));
     let groups = groups.collect::<Outcome<Vec<_>>>()?;
     if groups.iter().map(|group| group.columns.unwrap_or(1)).sum::<usize>() > MAX_VARIANTS {

@@ -23,7 +23,7 @@ use tokio::sync::oneshot;
 use super::process::Process;
 use super::{Settings, Wake};
 use crate::launch::{Env, Launch, Lifetime, Package, Stage};
-use crate::status::{ProcessState, Verdict};
+use crate::status::{Peak, ProcessState, Verdict};
 use crate::verdict::Event;
 
 /// What a task says.
@@ -33,8 +33,8 @@ pub enum Word {
     Hello(String, usize, ContainerId),
     /// Its launch runs.
     Running,
-    /// Its launch has ended.
-    Ended(Box<Verdict>),
+    /// Its launch has ended, and its processes had these peaks.
+    Ended(Box<Verdict>, Vec<Peak>),
 }
 
 /// The device and inode of a container's root folder.
@@ -50,6 +50,8 @@ pub fn container_id() -> ContainerId {
 pub struct Order {
     /// Any setup steps, and then its own launch.
     pub launches: Vec<Errand>,
+    /// This node's name.
+    pub node: String,
     /// The log folder.
     pub log_dir: PathBuf,
     /// A folder to make, if its container lacks it.
@@ -63,6 +65,7 @@ pub struct Order {
 pub struct Errand {
     role: String,
     index: usize,
+    nodes: Vec<String>,
     argv: Vec<String>,
     env: Env,
     unset: Vec<String>,
@@ -72,16 +75,30 @@ pub struct Errand {
 }
 
 impl From<Launch> for Errand {
-    fn from(Launch { role, index, argv, env, unset, log, stage, unless, .. }: Launch) -> Self {
-        Self { role, index, argv, env, unset, log, stage, unless }
+    fn from(
+        Launch { role, index, nodes, argv, env, unset, log, stage, unless, .. }: Launch,
+    ) -> Self {
+        Self { role, index, nodes, argv, env, unset, log, stage, unless }
     }
 }
 
 impl From<Errand> for Launch {
-    fn from(Errand { role, index, argv, env, unset, log, stage, unless }: Errand) -> Self {
+    fn from(Errand { role, index, nodes, argv, env, unset, log, stage, unless }: Errand) -> Self {
         let lifetime =
             if matches!(stage, Stage::Setup(_)) { Lifetime::Step } else { Lifetime::Server };
-        Self { role, index, argv, env, unset, log, stage, unless, lifetime, ..Self::default() }
+        Self {
+            role,
+            index,
+            nodes,
+            argv,
+            env,
+            unset,
+            log,
+            stage,
+            unless,
+            lifetime,
+            ..Self::default()
+        }
     }
 }
 
@@ -169,6 +186,7 @@ async fn converse(
         tether: Some(tether),
         present: Arc::downgrade(&present),
         running: false,
+        peaks: Vec::new(),
     };
     wake.send(Wake::Part(Message::Joined(index, role, task))).ok()?;
     tokio::spawn(async move {
@@ -178,7 +196,7 @@ async fn converse(
     while let Some(word) = ear.hear().await {
         wake.send(Wake::Part(Message::Said(id, word))).ok()?;
     }
-    wake.send(Wake::Part(Message::Said(id, Word::Ended(Box::default())))).ok()
+    wake.send(Wake::Part(Message::Said(id, Word::Ended(Box::default(), Vec::new())))).ok()
 }
 
 /// One task of another step.
@@ -192,6 +210,7 @@ pub(super) struct Task {
     tether: Option<oneshot::Sender<()>>,
     present: std::sync::Weak<()>,
     running: bool,
+    peaks: Vec<Peak>,
 }
 
 /// The tasks that have joined.
@@ -217,7 +236,8 @@ impl Tasks {
             Message::Said(id, word) => {
                 let task = self.0.iter_mut().find(|task| task.id == id)?;
                 task.running = true;
-                let Word::Ended(verdict) = word else { return None };
+                let Word::Ended(verdict, peaks) = word else { return None };
+                task.peaks.extend(peaks);
                 Some((task.process, Event::StepEnded(verdict)))
             }
         }
@@ -225,7 +245,7 @@ impl Tasks {
 
     /// Starts the tasks whose launch is due. In a container that has not been prepared, one goes
     /// first and runs the setup steps.
-    pub fn dispatch(&mut self, processes: &mut [Process], settings: &Settings) {
+    pub fn dispatch(&mut self, processes: &mut [Process], settings: &Settings, node: &str) {
         for position in 0..self.0.len() {
             let Task { process, container, .. } = self.0[position];
             let mut neighbours = self
@@ -250,6 +270,7 @@ impl Tasks {
                 .filter(|step| needs_setup && step.lifetime == Lifetime::Step);
             let _ = order.send(Order {
                 launches: steps.chain([launch]).cloned().map(Errand::from).collect(),
+                node: node.to_owned(),
                 log_dir: settings.log_dir.to_owned(),
                 scratch_dir: settings.scratch_dir.map(ToOwned::to_owned),
                 grace: settings.grace,
@@ -264,6 +285,11 @@ impl Tasks {
                 process.running();
             }
         }
+    }
+
+    /// The peaks that the tasks have reported.
+    pub fn peaks(&self) -> Vec<Peak> {
+        self.0.iter().flat_map(|task| task.peaks.clone()).collect()
     }
 
     /// Tells every task to stop.

@@ -196,7 +196,7 @@ impl Process {
             let missed = self.launch.deadline.filter(|deadline| since.elapsed() > *deadline)?;
             return Some(Event::Late(missed, self.reason()));
         }
-        self.frozen = None;
+        self.frozen = self.pid.is_some_and(processes::is_stopped).then_some("its main process");
         for entry in &self.inner {
             let title = self.launch.inner_processes.iter().copied().find(|t| entry.has_title(t))?;
             match entry.vitals() {

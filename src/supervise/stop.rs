@@ -7,7 +7,7 @@ use nix::sys::signal::{Signal, kill};
 use nix::unistd::{Pid, getpid};
 
 use super::signals::Received;
-use super::{Supervisor, child, own_descendants};
+use super::{Supervisor, Wake, child, own_descendants};
 use crate::finding::{Code, Finding};
 use crate::host::processes::{self, Entry};
 use crate::launch::Stage;
@@ -25,6 +25,11 @@ impl Supervisor<'_> {
         self.tasks.dismiss();
         if gracefully {
             self.terminate().await;
+        }
+        while let Ok(wake) = self.wakes.try_recv() {
+            if let Wake::Part(message) = wake {
+                self.tasks.hear(message, &self.processes);
+            }
         }
         let began = Instant::now();
         while self.reap_stopped() {

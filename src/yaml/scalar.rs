@@ -44,6 +44,15 @@ impl Scalar {
         if self.typed == Typed::Text { resolve(self.written.trim()) } else { self.typed }
     }
 
+    /// Its meaning where only a boolean is taken: quoted or not, or as 0 or 1.
+    pub fn as_switch(&self) -> Option<bool> {
+        match self.unquoted() {
+            Typed::Bool(on) => Some(on),
+            Typed::Int(number @ (0 | 1)) => Some(number == 1),
+            _ => None,
+        }
+    }
+
     /// The word for a command line: as typed, unless only YAML reads that spelling.
     pub fn to_word(&self) -> String {
         match self.typed {

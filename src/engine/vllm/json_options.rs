@@ -145,9 +145,8 @@ fn merge(into: &mut Map, from: Map, appends: bool, notes: Notes) {
             into.insert(key, new);
             continue;
         };
-        if let (Some(mut inner), Some(more)) = (old.node.map().cloned(), new.node.map()) {
-            merge(&mut inner, more.clone(), appends, notes);
-            old.node = inner.into();
+        if let (yaml::Value::Map(inner), Some(more)) = (&mut old.node.value, new.node.map()) {
+            merge(Arc::make_mut(inner), more.clone(), appends, notes);
         } else if let (Some(list), Some(more), true) = (old.node.list(), new.node.list(), appends) {
             old.node = [list, more].concat().into();
         } else if !agree(&key, &old.node, &new.node) {
@@ -176,14 +175,13 @@ fn two_values(field: &str, first: &Entry, second: &Entry) -> Finding {
 
 /// The object that `parts` make together, with the adjustment noted.
 fn gather(option: &str, parts: &[(Part, Entry)], notes: Notes) -> Map {
-    let mut object = Map::new();
+    let (mut object, wholes) =
+        (Map::new(), parts.iter().filter(|(part, _)| part.path.is_empty()).count());
     for (part, entry) in parts {
         if let Some(more) = part.object(entry, notes) {
             merge(&mut object, more, part.appends, notes);
         }
-        if !part.path.is_empty()
-            || parts.iter().filter(|(part, _)| part.path.is_empty()).count() > 1
-        {
+        if !part.path.is_empty() || wholes > 1 {
             notes.adjust(
                 entry.key_span.line,
                 format!("`{}` is merged into one `--{option}`", entry.key.written),
@@ -200,6 +198,14 @@ fn by_option(entries: impl Iterator<Item = Entry>) -> IndexMap<String, Vec<(Part
         options.entry(part.option.clone()).or_default().push((part, entry));
     }
     options
+}
+
+/// Whether `args` gives this option only in dotted keys, which then change stoker's own JSON.
+pub(super) fn is_only_changed(args: &Map, option: &str) -> bool {
+    args.keys()
+        .map(|key| Part::of(key))
+        .filter(|part| part.option == option)
+        .all(|part| !part.path.is_empty())
 }
 
 /// A role's `args`, with each JSON option under one key.
@@ -261,14 +267,30 @@ fn drop_repeated_fields(args: &mut Map, notes: Notes) {
 /// does a JSON option that vLLM would read whole.
 pub fn mend(argv: &[String], notes: Notes) -> Vec<String> {
     let none = Env::new();
-    let own_words = Command::new(argv, &none, &none).and_then(|command| {
-        super::arguments(&command)
-            .map(|(words, _)| words.0.to_vec())
-            .filter(|words| argv.ends_with(words))
-    });
-    let Some(own_words) = own_words else { return argv.to_vec() };
+    let commands = Command::all(argv, &none, &none);
+    let found = commands.iter().find_map(|command| Some((command, super::arguments(command)?.0.0)));
+    let Some((command, own_words)) = found else { return argv.to_vec() };
+    if !command.in_script {
+        return mend_words(argv, own_words, notes);
+    }
+    let mended =
+        mend_words(&command.words, own_words, Notes { adjustments: &Default::default(), ..notes });
+    if mended != command.words {
+        let message = "vLLM would refuse or drop some of its JSON options, and stoker cannot mend a shell script";
+        let words = crate::secret::mask_argv(&mended);
+        let fix = format!(
+            "write: {}",
+            Vec::from_iter(words.iter().map(|word| crate::shell::quote(word))).join(" ")
+        );
+        notes.findings.push(Finding::error(Code::BadValue, message, fix));
+    }
+    argv.to_vec()
+}
+
+/// Mends `argv`, which ends in vLLM's `own_words`.
+fn mend_words(argv: &[String], own_words: &[String], notes: Notes) -> Vec<String> {
     let mut groups: Vec<Vec<String>> = vec![argv[..argv.len() - own_words.len()].to_vec()];
-    for word in own_words {
+    for word in own_words.iter().cloned() {
         match groups.last_mut() {
             Some(group) if !is_flag(&word) => group.push(word),
             _ => groups.push(vec![word]),

@@ -49,3 +49,16 @@ debian() {
   # Without RUNLEVEL, installing a server's package would also start it.
   RUNLEVEL=1 DEBIAN_FRONTEND=noninteractive apt-get install -qq -y --no-install-recommends "$@" >/dev/null
 }
+
+# kernel: unpacks Debian's kernel for VMs into .local/kernel, where there is QEMU and apt.
+kernel() {
+  if [[ -d $local_dir/kernel/boot ]] || ! command -v qemu-system-x86_64 >/dev/null; then
+    return
+  fi
+  mkdir -p "$local_dir/kernel"
+  (
+    cd "$local_dir/kernel" || exit
+    apt-get download -qq "$(apt-cache depends linux-image-cloud-amd64 | awk '/Depends:/ { print $2; exit }')"
+    dpkg-deb --extract ./*.deb .
+  )
+}

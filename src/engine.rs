@@ -6,6 +6,7 @@ mod atom;
 pub mod command;
 pub mod dynamo;
 mod flags;
+mod footprint;
 mod mocker;
 pub mod nginx;
 mod nsys;
@@ -21,11 +22,12 @@ use std::time::Duration;
 
 use crate::facts::Node;
 use crate::finding::{Finding, Findings};
-use crate::launch::{Address, Adjustments, Env, Launch, Readiness};
+use crate::launch::{Address, Adjustments, Env, Readiness};
 use crate::memory::{Footprint, Settings, Sizing};
 use crate::recipe::{Fields, Recipe, Role, RoleKind};
 use command::{Command, Reading};
 
+pub use footprint::footprints;
 pub use nsys::profiling_variables;
 pub use offload::Reader;
 pub use vllm::mend as mend_vllm;
@@ -46,6 +48,8 @@ pub struct Kind {
     pub read: fn(&Command) -> Option<Reading>,
     /// Reads the host memory that it takes, likewise.
     pub footprint: fn(&Command, &Reader) -> Option<Footprint>,
+    /// Whether `--config` names a YAML file of more flags.
+    pub config_holds_flags: bool,
     /// How the titles of the processes that it cannot serve without begin.
     pub inner_processes: &'static [&'static str],
 }
@@ -388,30 +392,6 @@ pub fn read(argv: &[String], env: &Env, inherited: &Env) -> Option<Reading> {
         Some(Reading { is_outlived: command.is_outlived, ..reading })
     };
     Command::all(argv, env, inherited).iter().find_map(read_one)
-}
-
-/// The host memory that a launch takes on each of its nodes.
-pub fn footprint(reader: &Reader) -> Footprint {
-    let Settings { launch, inherited, .. } = reader.settings;
-    let of_command = |command: &Command| {
-        let launch = &Launch { argv: command.words.clone(), ..launch.clone() };
-        let reader =
-            &Reader { settings: Settings { launch, ..reader.settings }, findings: reader.findings };
-        let mut footprint = ENGINES
-            .iter()
-            .find_map(|kind| (kind.footprint)(command, reader))
-            .or_else(|| offload::of_store(command, reader))?;
-        for take in footprint
-            .takes
-            .iter_mut()
-            .filter(|take| command.in_script && matches!(take.sizing, Sizing::Set(..)))
-        {
-            take.sizing = Sizing::Refuse("the command stands inside a shell script");
-        }
-        Some(Footprint { bound_to: offload::bound_nodes(command), ..footprint })
-    };
-    let found = Command::all(&launch.argv, &launch.env, inherited).iter().find_map(of_command);
-    Footprint { name: launch.name(), ..found.unwrap_or_default() }
 }
 
 /// The variables that tell any engine which address of `node` to give others.

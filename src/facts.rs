@@ -116,6 +116,15 @@ pub struct Memory {
     pub largest: Vec<(String, u64)>,
 }
 
+impl Memory {
+    /// The pool of huge pages of this size, which is empty if the kernel has none.
+    pub fn huge_pages_of(&self, size: u64) -> HugePages {
+        let pool = self.huge_pages.iter().find(|pages| pages.size == size);
+        let (free, total) = pool.map_or((0, 0), |pages| (pages.free, pages.total));
+        HugePages { size, free, total }
+    }
+}
+
 /// One NUMA node's memory.
 #[derive(Clone, Debug)]
 pub struct NumaNode {

@@ -41,6 +41,8 @@ pub struct Take {
     pub sizing: Sizing,
     /// Where the memory comes from.
     pub backing: Backing,
+    /// Whether it takes ordinary memory if there are too few huge pages.
+    pub spills: bool,
     /// The RDMA devices that it is registered with, and so pinned and bound near. Empty for all.
     pub rdma_devices: Option<String>,
 }
@@ -83,7 +85,15 @@ pub enum Backing {
 impl Take {
     /// A setting in ordinary memory that each rank takes whole.
     pub fn new(name: &'static str, amount: Amount, sizing: Sizing) -> Self {
-        Self { name, amount, shared_by: 1, sizing, backing: Backing::Ram, rdma_devices: None }
+        Self {
+            name,
+            amount,
+            shared_by: 1,
+            sizing,
+            backing: Backing::Ram,
+            spills: false,
+            rdma_devices: None,
+        }
     }
 
     /// What `ranks` ranks are certain to take. A store by itself takes its value once.
@@ -102,7 +112,8 @@ impl Take {
 }
 
 impl Footprint {
-    fn least(&self) -> u128 {
+    /// What it is certain to take.
+    pub fn least(&self) -> u128 {
         self.takes.iter().map(|take| take.least(self.ranks)).sum()
     }
 }

@@ -1,4 +1,4 @@
-"""Real vLLM and SGLang, without a GPU: only vLLM's forward pass and SGLang's kernels are stand-ins."""
+"""Real vLLM and SGLang. Only vLLM's forward pass and SGLang's kernels are stand-ins."""
 
 import json
 import os

@@ -154,3 +154,15 @@ def test_a_recipes_own_device_list_cannot_leave_the_job():
 
 def test_too_few_gpus_blames_the_node():
     assert "too-few-gpus" in refusal(direct(gpus=4), code=13, CUDA_VISIBLE_DEVICES="4,5")
+
+
+def test_a_dotted_key_changes_the_connector_and_does_not_replace_it():
+    agg = {"nodes": 1, "workers": 1, "args": {"kv-transfer-config.kv_buffer_size": 5}}
+    recipe = {"engine": {"type": "vllm", "connector": "lmcache"}, "roles": {"agg": agg}}
+    config = json.loads(flag(of_role(plan(recipe), "agg")[0], "--kv-transfer-config"))
+    assert (config["kv_connector"], config["kv_buffer_size"]) == ("LMCacheConnectorV1", 5)
+
+
+def test_a_script_that_needs_mending_is_refused_with_the_mended_line():
+    done = stoker("check", "--", "bash", "-c", "cd /; vllm serve m --cudagraph_mode FULL")
+    assert done.returncode == 15 and '{"cudagraph_mode":"FULL"}' in done.stderr.replace("\\", "")

@@ -163,3 +163,17 @@ def test_a_partition_blames_the_node_that_is_cut_off(hosts, cut):
     assert verdicts(runs) == dict.fromkeys(runs, f"peer-silent peer {cut}") | {
         cut: f"cut-off node {cut}"
     }
+
+
+def test_a_leader_that_reaches_nobody_blames_itself(hosts):
+    runs = ready_job(hosts, "--silence-timeout", "3")
+    hosts.plug("n1", False)
+    assert verdicts(runs) == dict.fromkeys(runs, "peer-silent peer n1") | {"n1": "cut-off node n1"}
+
+
+def test_a_node_that_comes_after_the_job_has_failed_reads_why(hosts):
+    step = {"SLURM_JOB_ID": 7, "SLURM_STEP_ID": 0}
+    runs = {"n1": start(hosts, "n1", DYN_TCP_RPC_HOST="ib9", **step)}
+    runs["n1"].ends(13)
+    runs["n2"] = start(hosts, "n2", **step)
+    assert verdicts(runs) == {"n1": "interface node n1", "n2": "peer-failed peer n1"}

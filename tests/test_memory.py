@@ -2,6 +2,7 @@
 
 import json
 import os
+import shlex
 import sys
 from pathlib import Path
 
@@ -15,7 +16,7 @@ from test_offload import SIMPLE, connector, hicache, mooncake, vllm
 
 def check(target, *args):
     """The exit code, and the severity and blame of each finding; then their text."""
-    words = ["--", *target.split()] if isinstance(target, str) else [write_recipe(target)]
+    words = ["--", *shlex.split(target)] if isinstance(target, str) else [write_recipe(target)]
     done = stoker("check", "--here", "--sysroot=sysroot", "--json", *args, *words)
     findings = json.loads(done.stdout)["findings"]
     assert {finding["code"] for finding in findings} <= {"host-memory"}, findings
@@ -62,7 +63,57 @@ def test_numactl_confines_a_command_to_its_nodes():
     grace()
     command = "sglang serve --tp 4 --enable-hierarchical-cache --hicache-size 150"
     assert check(command)[0] == FITS
-    assert check(f"numactl --membind=1 {command}")[0] == RECIPE
+    assert check(f"numactl -N all --membind=1 {command}")[0] == RECIPE
+
+
+NATIVE = "vllm serve m -tp 4 --kv-offloading-size"
+HICACHE = "sglang serve --enable-hierarchical-cache"
+
+
+@pytest.mark.parametrize(
+    "script, expected",
+    [
+        (f"lmcache server --l1-size-gb 600 & {NATIVE} 600", RECIPE),
+        (f"{NATIVE} 600 2>&1 || {NATIVE} 500", FITS),
+        (f"export SIZE=999; {NATIVE} $SIZE", RECIPE),
+        (f"TP=8; {HICACHE} --tp=${{TP}} --hicache-size 300", RECIPE),
+        (f"{NATIVE} $UNSET", TIGHT),
+        (f"{HICACHE} --hicache-ratio 100", TIGHT),
+        (f"{NATIVE} 999 -dp 4 -dpl 0", FITS),
+        ("vllm serve m -tp 16 --distributed-executor-backend ray --cpu-offload-gb 100", FITS),
+        ("mooncake_client -global_segment_size=2000GB", RECIPE),
+    ],
+)
+def test_a_script_is_read_as_far_as_it_can_be(script, expected):
+    grace()
+    assert check(f"bash -c '{script}'")[0] == expected
+
+
+def test_flags_in_a_config_file_count():
+    grace()
+    Path("flags.yaml").write_text("tensor-parallel-size: 4\ncpu-offload-gb: 300\n")
+    command = "vllm serve m --port 8000 --config flags.yaml"
+    assert check(command)[0] == RECIPE
+    assert check(f"{command} --tensor-parallel-size 2")[0] == FITS
+
+
+def test_lmcache_keeps_one_pool_for_an_mla_model():
+    grace()
+    transfer = json.dumps(connector("LMCacheConnectorV1"))
+    command = (
+        f"env LMCACHE_MAX_LOCAL_CPU_SIZE=300 vllm serve . -tp 8 --kv-transfer-config '{transfer}'"
+    )
+    assert check(command)[0] == RECIPE
+    Path("config.json").write_text('{"kv_lora_rank": 512}')
+    assert check(command)[0] == FITS
+
+
+def test_the_tightest_limit_is_named_and_the_size_that_is_suggested_passes():
+    grace()
+    cgroup_v2(300)
+    text = check(mooncake("404GB"), "--rank-memory=64GiB")[1]
+    assert "300 GiB of the cgroup" in text and "set `global_segment_size: 7GB`" in text
+    assert check(mooncake("7GB"), "--rank-memory=64GiB")[0] == FITS
 
 
 def test_mooncake_binds_an_equal_part_beside_each_of_its_nics():
@@ -80,8 +131,13 @@ def test_huge_pages_are_a_pool_of_their_own():
         sysroot.write(f"sys/kernel/mm/hugepages/hugepages-1048576kB/{name}", 40)
     huge = {"SGLANG_HUGEPAGE_SIZE": "1GB"}
     assert check(hicache(huge, hicache_size=10))[0] == FITS
-    outcome, text = check(hicache(huge, hicache_size=11))
-    assert outcome[1:] == ("error",) and "huge pages" in text
+    assert check(hicache(huge, hicache_size=11))[0] == FITS, "SGLang falls back to ordinary memory"
+    assert check(hicache(huge, hicache_size=300))[0] == RECIPE
+    huge = {"MC_STORE_USE_HUGEPAGE": "0", "MC_STORE_HUGEPAGE_SIZE": "1GB"}
+    assert check(mooncake("10GB", env=huge))[0] == FITS
+    outcome, text = check(mooncake("11GB", env=huge))
+    assert outcome == RECIPE and "huge pages" in text
+    assert check(mooncake("1GB", env={"MC_STORE_USE_HUGEPAGE": "1"}))[0] == RECIPE
 
 
 def test_native_offload_must_fit_dev_shm():
@@ -143,7 +199,8 @@ def test_a_worker_takes_the_share_of_its_smallest_node(fake_engines, tmp_path):
 
 def test_falling_headroom_warns_once_and_the_report_has_the_peak():
     grace()
-    script = "import os, time; pool = b'x' * (200 << 20); os.mkdir('full'); time.sleep(60)"
+    script = "import os, time; pool = b'x' * (200 << 20); time.sleep(2)"
+    script += "; os.mkdir('full'); time.sleep(60)"
     run = Run("exec", "--sysroot=sysroot", "--", sys.executable, "-c", script)
     until(Path("full").exists)
     grace(anon=470)

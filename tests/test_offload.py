@@ -98,6 +98,11 @@ UNSIZED = {
     "no-connector": (mooncake(transfer=connector("NixlConnector")), 0),
     "no-prefix-cache": (vllm(connector(SIMPLE), enable_prefix_caching=False), 0),
     "size-is-ignored": (vllm(kv_offloading_size=9, kv_offloading_backend="lmcache"), 0),
+    "disk": (vllm(connector(SIMPLE, kv_offload_backend="disk")), 0),
+    "context-parallel": (
+        hicache(hicache_size=1, hicache_storage_backend="mooncake", attn_cp_size=4),
+        4 * GB + 16 * GIB + 64 * MIB,
+    ),
     "ratio": (hicache(hicache_ratio=6), None),
 }
 
@@ -165,6 +170,12 @@ def test_what_cannot_be_sized_is_refused_by_name(recipe, budget, named):
 )
 def test_a_spelling_that_the_program_rejects_is_refused(recipe):
     assert "bad-value" in refusal(recipe)
+
+
+def test_mooncakes_mode_must_agree_with_its_segment():
+    assert "conflict" in refusal(mooncake(0))
+    assert "conflict" in refusal(mooncake(store={"mode": "standalone-store"}))
+    assert taken(mooncake(0, store={"mode": "standalone-store"})) == 16 * GIB
 
 
 def test_the_plan_says_how_sure_a_figure_is():

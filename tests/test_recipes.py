@@ -251,3 +251,16 @@ def test_the_manual_lists_every_code():
     for row in table:
         _, code, blame = row.split()[:3]
         assert f"| `{code.strip(chr(34))}` | {blame.lower()} |" in page.read_text()
+
+
+def test_a_key_beside_base_is_not_passed_over_in_silence():
+    base = direct() | {"name": "n", "model": {"path": "/m"}}
+    text = json.dumps({"schema": 2, "base": base, "overide_big": {"name": "b"}})
+    done = stoker("plan", write_recipe(text) + ":base")
+    assert done.returncode == 0 and "`overide_big` has no effect" in done.stderr
+
+
+def test_a_plan_past_its_limit_is_refused():
+    nodes = {"nodes": 10_000, "workers": 10_000, "gpus": 16, "args": {"data-parallel-size": 16}}
+    recipe = {"engine": {"type": "vllm", "dp_launch_mode": "per_gpu"}, "roles": {"agg": nodes}}
+    assert "too-large" in refusal(recipe | {"resources": {"gpus_per_node": 16}})

@@ -195,3 +195,9 @@ def test_real_vllm_spans_two_nodes_and_its_followers_death_ends_both(slurm):
     os.kill(worker, signal.SIGKILL)
     assert job.wait(90) == 11
     assert causes() == ["peer-failed", "inner-process-died"] and not survivors()
+
+
+def test_a_job_that_fails_its_checks_ends_with_that_code_and_runs_no_command(slurm, fake_engines):
+    recipe = direct(nodes=2, gpus=8, env={"VLLM_HOST_IP": "ib9"})
+    assert submit(slurm, recipe, "--", "touch", "ran").wait(60) == 13, log_of("slurm-*.out")
+    assert not Path("ran").exists() and not survivors()

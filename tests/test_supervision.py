@@ -229,3 +229,23 @@ def test_the_scratch_folder_goes_even_after_sigkill():
 )
 def test_a_bad_command_line_exits_2(arguments):
     assert subprocess.run([STOKER, *arguments], capture_output=True).returncode == 2
+
+
+def test_a_verdict_quotes_no_secret():
+    Run("exec", "--", "sh", "-c", 'echo "Error: bad $API_KEY"; exit 1', API_KEY="hunter22").ends(11)
+    verdict = str(report()["verdict"])
+    assert "bad ***" in verdict and "hunter22" not in verdict
+
+
+def test_delegating_a_role_that_is_not_there_is_an_error(fake_engines):
+    run = Run("run", write_recipe(direct()), "--delegate=decode", "--job-id=1")
+    run.ends(15)
+    assert "`decode`, which the plan lacks" in run.stderr
+
+
+def test_status_finds_the_run_that_started_last():
+    first = Run("exec", "--", "sleep", "60")
+    first.ready()
+    Run("exec", "--", "false").ends(11)
+    assert stoker("status", "--log-dir=logs").returncode == 11
+    first.stop()

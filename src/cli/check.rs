@@ -14,7 +14,7 @@ use crate::host;
 use crate::plan::{self, CommandSite};
 
 #[derive(clap::Args)]
-#[command(mut_arg("target", |target| target.required(false).required_unless_present("command").conflicts_with("command").default_value("").hide_default_value(true)))]
+#[command(mut_arg("target", |target| target.index(1).required(false).required_unless_present("command").conflicts_with("command").default_value("").hide_default_value(true)))]
 pub struct Args {
     #[command(flatten)]
     recipe: RecipeOptions,
@@ -31,7 +31,7 @@ pub struct Args {
     #[arg(long, env = "STOKER_JSON", value_parser = BoolishValueParser::new())]
     json: bool,
     /// A command line to check, in place of a recipe
-    #[arg(last = true, value_name = "COMMAND")]
+    #[arg(index = 2, last = true, value_name = "COMMAND")]
     command: Vec<String>,
 }
 

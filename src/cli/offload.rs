@@ -76,7 +76,7 @@ impl MemoryOptions {
             _ => memory::offer(&written[node], self.memory()),
         };
         if matches!(budget, Budget::Millionths(_)) && self.memory().nodes.is_empty() {
-            findings.push(self.unreadable());
+            findings.push(self.unreadable(Code::OffloadBudget));
         }
         offload.size(plan, |node| budget.on(offer(node)), findings);
         (offload.by_node(plan, findings), this.and_then(offer))
@@ -93,13 +93,15 @@ impl MemoryOptions {
         if offloads(footprints) {
             let allowance = Allowance { least: self.rank_memory, comfortable: self.rank_headroom };
             findings.extend(memory::judge(node, footprints, self.memory(), gpu_bytes, allowance));
-            findings.extend(self.memory().nodes.is_empty().then(|| self.unreadable().waived()));
+            findings.extend(
+                self.memory().nodes.is_empty().then(|| self.unreadable(Code::HostMemory).waived()),
+            );
         }
     }
 
-    fn unreadable(&self) -> Finding {
+    fn unreadable(&self, code: Code) -> Finding {
         let message = format!("the node's memory cannot be read under {}", self.sysroot.display());
-        Finding::error(Code::OffloadBudget, message, "mount /proc and /sys, or check --sysroot")
+        Finding::error(code, message, "mount /proc and /sys, or check --sysroot")
     }
 }
 

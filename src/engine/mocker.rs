@@ -11,6 +11,7 @@ pub(super) const KIND: Kind = Kind {
     configure,
     read,
     footprint: |_, _| None,
+    config_holds_flags: false,
     inner_processes: &[],
 };
 

@@ -34,6 +34,8 @@ pub struct Reader<'a> {
     pub settings: Settings<'a>,
     /// Where mistakes in them go.
     pub findings: &'a Findings,
+    /// Whether a shell will expand its words.
+    pub in_script: bool,
 }
 
 impl Reader<'_> {
@@ -46,8 +48,11 @@ impl Reader<'_> {
     ) -> Option<u64> {
         let text = self.settings.text(setting.clone())?;
         let size = memory::parse(&text, suffixes);
-        if size.is_none() {
-            let message = format!("{} does not take `{name}: {text}`", self.settings.launch.role);
+        if size.is_none() && text.contains('$') && self.in_script {
+            let message = format!("`{name}` is `{text}`, so its host memory is not counted");
+            self.findings.push(Finding::warning(Code::HostMemory, message, "write the size out"));
+        } else if size.is_none() {
+            let message = format!("`{name}: {text}` is no size that its program can use");
             self.findings.push(Finding::error(
                 Code::BadValue,
                 message,
@@ -109,7 +114,10 @@ impl Reader<'_> {
             .unwrap_or(Backing::HugePages(2 * MIB));
         (bytes > 0).then(|| Take {
             backing: if is_huge { pages } else { Backing::Ram },
-            rdma_devices: (protocol.as_deref().unwrap_or(default_protocol) == "rdma")
+            rdma_devices: protocol
+                .as_deref()
+                .unwrap_or(default_protocol)
+                .eq_ignore_ascii_case("rdma")
                 .then(|| devices.unwrap_or_default()),
             ..Take::new(name, Amount::Exactly(bytes), Sizing::Set(setting, Unit::Mooncake))
         })
@@ -142,11 +150,22 @@ impl Reader<'_> {
         })
     }
 
+    /// Weights that vLLM and SGLang keep in host memory. Groups of layers win over a size.
+    pub(super) fn weights(&self) -> Option<Take> {
+        let group = self.settings.text(Flag("--offload-group-size"));
+        if group.is_some_and(|size| size.parse::<u32>().is_ok_and(|size| size > 0)) {
+            let sizing = Sizing::Refuse("it holds weights, whose size depends on the model");
+            return Some(Take::new("offload-group-size", Amount::Unknown, sizing));
+        }
+        let take = self.take("cpu-offload-gb", Flag("--cpu-offload-gb").into(), Unit::Gib, None)?;
+        Some(Take { sizing: Sizing::Keep, ..take })
+    }
+
     /// KVBM's pool, which the ranks of one engine share.
     pub(super) fn kvbm(&self, engine_ranks: u32) -> Option<Take> {
         const BLOCKS: &str = "DYN_KVBM_CPU_CACHE_OVERRIDE_NUM_BLOCKS";
         const SIZE: &str = "DYN_KVBM_CPU_CACHE_GB";
-        if self.settings.text(Variable(BLOCKS)).is_some() {
+        if self.settings.text(Variable(BLOCKS)).is_some_and(|blocks| blocks != "0") {
             return Some(Take::new(
                 BLOCKS,
                 Amount::Unknown,
@@ -184,20 +203,31 @@ pub(super) fn of_store(command: &Command, reader: &Reader) -> Option<Footprint> 
             (false, true) => Backing::Shm,
             (false, false) => Backing::Ram,
         };
+        let is_on_device = arguments.has("--gds-l1-path") || arguments.has("--l1-devdax-path");
         // Its lazy allocator grows to the full size whatever the load.
-        Vec::from_iter(
-            reader
-                .take("l1-size-gb", Flag("--l1-size-gb").into(), Unit::Gib, None)
-                .map(|take| Take { backing, ..take }),
-        )
-    } else if command.program("mooncake_client").is_some() {
-        let setting = Setting::from(Flag("--global_segment_size"));
+        let pool = reader
+            .take("l1-size-gb", Flag("--l1-size-gb").into(), Unit::Gib, None)
+            .filter(|_| !is_on_device);
+        let managers = arguments.has("--l1-manager").then(|| {
+            Take::new(
+                "l1-manager",
+                Amount::Unknown,
+                Sizing::Refuse("stoker reads only `l1-size-gb`"),
+            )
+        });
+        Vec::from_iter(pool.map(|take| Take { backing, ..take }).or(managers))
+    } else if let Some(arguments) = command.program("mooncake_client") {
+        // gflags takes one dash or two.
+        let flag = |name: &'static str| {
+            Setting::from(Flag(if arguments.has(&name[1..]) { &name[1..] } else { name }))
+        };
+        let setting = flag("--global_segment_size");
         let bytes = reader.size("global_segment_size", &setting, MOONCAKE).unwrap_or(4 * GIB);
         Vec::from_iter(reader.segment(
             "global_segment_size",
             setting,
             bytes,
-            [Flag("--protocol").into(), Flag("--device_names").into()],
+            [flag("--protocol"), flag("--device_names")],
             "tcp",
         ))
     } else {
@@ -224,9 +254,12 @@ fn mooncake_service(arguments: Arguments, reader: &Reader) -> Vec<Take> {
         |key, variable| config.as_ref().map_or(Variable(variable).into(), |config| config.at(key));
     // `-D KEY=VALUE` wins over both.
     let defined = |key: &str| {
-        arguments.0.iter().find_map(|word| {
+        arguments.0.iter().rev().find_map(|word| {
             memory::parse(
-                word.trim_start_matches("-D").strip_prefix(key)?.strip_prefix('=')?,
+                word.trim_start_matches("--define=")
+                    .trim_start_matches("-D")
+                    .strip_prefix(key)?
+                    .strip_prefix('=')?,
                 MOONCAKE.0,
             )
         })
@@ -266,7 +299,9 @@ pub(super) fn bound_nodes(command: &Command) -> Option<Vec<u32>> {
     // Its own options end at the first word that is neither one of them nor a list of nodes.
     let own = words
         .iter()
-        .take_while(|word| word.starts_with(|c: char| c == '-' || c.is_ascii_digit()))
+        .take_while(|word| {
+            *word == "all" || word.starts_with(|c: char| "-+!".contains(c) || c.is_ascii_digit())
+        })
         .count();
     let own = Arguments(&words[..own]);
     let joined =

@@ -23,6 +23,7 @@ pub(super) const KIND: Kind = Kind {
     configure,
     read,
     footprint: offload::footprint,
+    config_holds_flags: true,
     inner_processes: &[SCHEDULER, "sglang::detokenizer", "sglang::data_parallel_controller"],
 };
 

@@ -17,6 +17,7 @@ pub(super) const KIND: Kind = Kind {
     configure,
     read,
     footprint,
+    config_holds_flags: false,
     inner_processes: &[],
 };
 
@@ -351,17 +352,20 @@ fn footprint(command: &Command, reader: &Reader) -> Option<Footprint> {
         .into_iter()
         .find(|flag| arguments.has(flag));
     let config = Setting::from(Holder::YamlFile(Holder::Flag(file.unwrap_or("--config")).into()));
+    // A flag wins over the file.
     let size = |key: &str, short: &str| {
-        let in_file =
-            reader.settings.text(config.at(key)).and_then(|size| size.parse::<u16>().ok());
-        in_file.map_or_else(
-            || offload::parallel_size(arguments, &[&format!("--{key}"), short]),
-            u32::from,
-        )
+        let flag = arguments.value(&format!("--{key}")).or(arguments.value(short));
+        let size = flag.map(str::to_owned).or_else(|| reader.settings.text(config.at(key)));
+        size.and_then(|size| size.parse::<u16>().ok()).map_or(1, |size| u32::from(size.max(1)))
     };
-    let world = launch.mpi_tasks.unwrap_or(
-        size("tensor_parallel_size", "--tp_size") * size("pipeline_parallel_size", "--pp_size"),
-    );
+    let sizes = [
+        ("tensor_parallel_size", "--tp_size"),
+        ("pipeline_parallel_size", "--pp_size"),
+        ("context_parallel_size", "--cp_size"),
+    ];
+    let world = launch
+        .mpi_tasks
+        .unwrap_or(sizes.iter().map(|(key, short)| size(key, short)).fold(1, u32::saturating_mul));
     let step_nodes = command
         .variable("SLURM_STEP_NUM_NODES")
         .and_then(|nodes| nodes.parse().ok())
@@ -379,8 +383,12 @@ fn footprint(command: &Command, reader: &Reader) -> Option<Footprint> {
     };
     let has_connector = arguments.value("--connector") == Some("kvbm")
         || reader.settings.get(&config.at("kv_connector_config")).is_some();
-    let takes =
-        host_cache.into_iter().chain(has_connector.then(|| reader.kvbm(world)).flatten()).collect();
+    let of_connector = match reader.settings.text(config.at("kv_connector_config").at("connector"))
+    {
+        Some(preset) if preset == "lmcache" => reader.lmcache(None),
+        _ => has_connector.then(|| reader.kvbm(world)).flatten(),
+    };
+    let takes = host_cache.into_iter().chain(of_connector).collect();
     Some(Footprint {
         ranks: world.div_ceil(step_nodes.unwrap_or(launch.nodes.len() as u32).max(1)),
         takes,

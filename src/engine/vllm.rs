@@ -26,6 +26,7 @@ pub(super) const KIND: Kind = Kind {
     configure,
     read,
     footprint: offload::footprint,
+    config_holds_flags: true,
     inner_processes: &["VLLM::EngineCore", "VLLM::Worker"],
 };
 

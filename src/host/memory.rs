@@ -170,7 +170,8 @@ fn cgroup(root: &Path, path: &Path, is_v2: bool) -> Option<Cgroup> {
     let stat = Figures::read(folder.join("memory.stat")).unwrap_or(Figures(HashMap::new()));
     let (limit, usage, reclaimable) = if is_v2 {
         (
-            number(folder.join("memory.max")),
+            // Pinned memory cannot be reclaimed, so past `memory.high` a process all but stops.
+            ["memory.max", "memory.high"].iter().filter_map(|file| number(folder.join(file))).min(),
             "memory.current",
             stat.sum(&["active_file", "inactive_file", "slab_reclaimable"]),
         )

@@ -31,9 +31,13 @@ pub fn step_nodes(env: &Env) -> Option<String> {
 
 /// The host list of the whole allocation, component by component.
 pub fn job_nodes(env: &Env) -> Option<String> {
-    let components: Vec<_> = (0..)
-        .map_while(|group| env.get(&format!("SLURM_JOB_NODELIST_HET_GROUP_{group}")).cloned())
-        .collect();
+    // The tasks of a step that srun allocated see only the older name, PACK.
+    let component = |group| {
+        ["HET", "PACK"]
+            .iter()
+            .find_map(|name| env.get(&format!("SLURM_JOB_NODELIST_{name}_GROUP_{group}")).cloned())
+    };
+    let components: Vec<_> = (0u32..).map_while(component).collect();
     Some(components.join(","))
         .filter(|list| !list.is_empty())
         .or_else(|| env.get("SLURM_JOB_NODELIST").cloned())

@@ -1,6 +1,6 @@
 //! Whether a node's offload fits it.
 
-use super::pools::{Pool, pools};
+use super::pools::{Pool, pools, spilled};
 use super::{Amount, Footprint, Sizing, Take, most, shown, table};
 use crate::facts::Memory;
 use crate::finding::{Blame, Code, Finding};
@@ -36,6 +36,7 @@ pub fn judge(
     gpu_bytes: Option<u64>,
     allowance: Allowance,
 ) -> Vec<Finding> {
+    let footprints = &spilled(footprints, memory);
     let takes = || {
         footprints
             .iter()
@@ -65,8 +66,10 @@ pub fn judge(
     };
     let judged = Judged { node, footprints, memory, gpu_bytes, fits: &fits, allowance };
     let finding = if let Some(fit) = tightest(allowance.least, 0) {
+        let short_when_idle = |fit: &&Fit| fit.short(fit.pool.when_idle, allowance.least);
         // The recipe is at fault if any pool would be too small even on an idle node.
-        let hopeless = fits.iter().find(|fit| fit.short(fit.pool.when_idle, allowance.least) > 0);
+        let hopeless =
+            fits.iter().filter(|fit| short_when_idle(fit) > 0).max_by_key(short_when_idle);
         let finding = judged.finding("does not fit", hopeless.unwrap_or(fit), allowance.least);
         Some(Finding {
             blame: if hopeless.is_some() { Blame::Recipe } else { Blame::Node },
@@ -78,7 +81,19 @@ pub fn judge(
         tightest(allowance.least, takes().filter_map(at_most).sum())
             .map(|fit| judged.finding("may not fit", fit, allowance.least).waived())
     };
+    let unchecked = || {
+        let (_, take) = takes().find(|pair| !pair.1.is_known() && at_most(*pair).is_none())?;
+        let heading =
+            format!("the host memory that `{}` takes on {node} cannot be known", take.name);
+        let message = [vec![heading], table(footprints, gpu_bytes)].concat().join("\n  ");
+        let fix = match take.sizing {
+            Sizing::Refuse(reason) => format!("leave room for it yourself: {reason}"),
+            _ => "give it a size in bytes, or use --offload-budget".to_owned(),
+        };
+        Some(Finding::warning(Code::HostMemory, message, fix))
+    };
     finding
+        .or_else(unchecked)
         .into_iter()
         .chain(takes().filter_map(|(footprint, take)| locked_memory(footprint, take, memory)))
         .collect()
@@ -100,7 +115,7 @@ impl Judged<'_> {
         lines.extend(table(self.footprints, self.gpu_bytes));
         if fit.ranks > 0 {
             lines.push(format!(
-                "{} ranks should have {} each besides: {} with the offload",
+                "the ranks should have {} x {} besides: {} with the offload",
                 fit.ranks,
                 shown(each.into()),
                 shown(fit.short(0, each))
@@ -113,7 +128,8 @@ impl Judged<'_> {
             shown(pool.available.into()),
             pool.name
         ));
-        let would_fit_idle = fit.short(pool.when_idle, each) == 0;
+        let would_fit_idle =
+            fit.short(pool.available, each) > 0 && fit.short(pool.when_idle, each) == 0;
         if would_fit_idle {
             let held = pool
                 .holders
@@ -134,12 +150,13 @@ impl Judged<'_> {
         }
         let sizes = self.largest_sizes(self.allowance.least);
         lines.extend(sizes.as_ref().map(|sizes| format!("the largest size that fits is {sizes}")));
-        let smaller = match self.largest_sizes(self.allowance.comfortable) {
+        let ample = self.allowance.comfortable.max(self.allowance.least);
+        let smaller = match self.largest_sizes(ample) {
             Some(sizes) => format!(
-                "set {sizes} to leave {} for each rank, or size it with --offload-budget",
-                shown(self.allowance.comfortable.into())
+                "set {sizes} to leave {} for each rank, or an --offload-budget that does",
+                shown(ample.into())
             ),
-            None => "offload less, or size it with --offload-budget".to_owned(),
+            None => "offload less".to_owned(),
         };
         let fix = if would_fit_idle {
             format!("free what is held or use another node; else {smaller}")

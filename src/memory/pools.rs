@@ -146,7 +146,12 @@ pub(super) fn pools(footprints: &[Footprint], memory: &Memory) -> Vec<Pool> {
         holders: vec![("files in /dev/shm", size.saturating_sub(free))],
         scope: Scope::Backing(Backing::Shm),
     }));
-    pools.extend(memory.huge_pages.iter().map(|pages| Pool {
+    let pages_of = |take: &Take| match take.backing {
+        Backing::HugePages(size) => Some(memory.huge_pages_of(size)),
+        _ => None,
+    };
+    let huge_pages = footprints.iter().flat_map(|footprint| &footprint.takes).filter_map(pages_of);
+    pools.extend(huge_pages.map(|pages| Pool {
         name: format!("the free huge pages of {}", shown(pages.size.into())),
         available: pages.free,
         when_idle: pages.total,
@@ -156,14 +161,29 @@ pub(super) fn pools(footprints: &[Footprint], memory: &Memory) -> Vec<Pool> {
     pools
 }
 
+/// The footprints, with each setting where it will end up on this node.
+pub(super) fn spilled(footprints: &[Footprint], memory: &Memory) -> Vec<Footprint> {
+    let mut footprints = footprints.to_vec();
+    for Footprint { takes, ranks, .. } in &mut footprints {
+        for take in takes.iter_mut().filter(|take| take.spills) {
+            if matches!(take.backing, Backing::HugePages(size) if take.least(*ranks) > memory.huge_pages_of(size).free.into())
+            {
+                take.backing = Backing::Ram;
+            }
+        }
+    }
+    footprints
+}
+
 /// The most offload that the node has room for, spread over its pools as these launches spread it.
 pub fn offer(footprints: &[Footprint], memory: &Memory) -> Option<u64> {
+    let footprints = &spilled(footprints, memory);
     let all: u128 = footprints.iter().map(Footprint::least).sum();
     let room = |pool: Pool| match pool.load(footprints, memory, |_| true) {
         _ if pool.scope == Scope::Node => Some(pool.available),
         0 => footprints
             .iter()
-            .all(|footprint| pool.holds_ranks_of(footprint))
+            .any(|footprint| footprint.ranks > 0 && pool.holds_ranks_of(footprint))
             .then_some(pool.available),
         load => u64::try_from(u128::from(pool.available).checked_mul(all)? / load).ok(),
     };

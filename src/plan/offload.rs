@@ -28,9 +28,13 @@ impl Offload<'_> {
         Settings { launch, inherited: self.inherited, files, read_file: self.read_file }
     }
 
-    fn footprints(&self, plan: &Plan, findings: &Findings) -> Vec<Footprint> {
+    fn footprints(&self, plan: &Plan, findings: &Findings) -> Vec<Vec<Footprint>> {
         let of = |launch| {
-            engine::footprint(&Reader { settings: self.settings(launch, &plan.files), findings })
+            engine::footprints(&Reader {
+                settings: self.settings(launch, &plan.files),
+                findings,
+                in_script: false,
+            })
         };
         plan.launches.iter().map(of).collect()
     }
@@ -39,11 +43,11 @@ impl Offload<'_> {
     pub fn by_node(&self, plan: &Plan, findings: &Findings) -> IndexMap<String, Vec<Footprint>> {
         let mut nodes: IndexMap<_, _> =
             plan.nodes.iter().map(|node| (node.clone(), Vec::new())).collect();
-        for (launch, footprint) in plan.launches.iter().zip(self.footprints(plan, findings)) {
+        for (launch, own) in plan.launches.iter().zip(self.footprints(plan, findings)) {
             launch
                 .nodes
                 .iter()
-                .for_each(|node| nodes.entry(node.clone()).or_default().push(footprint.clone()));
+                .for_each(|node| nodes.entry(node.clone()).or_default().extend_from_slice(&own));
         }
         nodes
     }
@@ -64,7 +68,7 @@ impl Offload<'_> {
                 "change the budget, or size the offload in the recipe",
             ));
         };
-        if footprints.iter().all(|footprint| footprint.takes.is_empty()) {
+        if footprints.iter().flatten().all(|footprint| footprint.takes.is_empty()) {
             let message = "--offload-budget has nothing to size: no offload is turned on";
             return findings.push(Finding::warning(
                 Code::OffloadBudget,
@@ -82,8 +86,11 @@ impl Offload<'_> {
         for (positions, budget) in
             on_node.iter().filter_map(|(node, positions)| Some((positions, budget_of(node)?)))
         {
-            let here: Vec<_> =
-                positions.iter().map(|position| footprints[*position].clone()).collect();
+            let with_position = |position: &usize| {
+                Vec::from_iter(footprints[*position].iter().map(|own| (*position, own.clone())))
+            };
+            let (positions, here): (Vec<_>, Vec<_>) =
+                positions.iter().flat_map(with_position).unzip();
             let shares = memory::shares(&here, budget).map_err(refuse).unwrap_or_default();
             for (position, share) in positions
                 .iter()
@@ -94,8 +101,10 @@ impl Offload<'_> {
                 *known = share.min(*known);
             }
         }
-        for (position, footprint) in footprints.iter().enumerate() {
-            if let Some(share) = least.get(&worker(&plan.launches[position])) {
+        for (position, own) in footprints.iter().enumerate() {
+            if let Some((footprint, share)) =
+                own.first().zip(least.get(&worker(&plan.launches[position])))
+            {
                 self.resize(plan, position, footprint, *share).unwrap_or_else(refuse);
             }
         }

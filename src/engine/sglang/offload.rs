@@ -9,6 +9,7 @@ use crate::memory::{Amount, Backing, Footprint, GIB, MIB, Setting, Sizing, Take,
 /// SGLang has its own parser for Mooncake's size.
 const MOONCAKE: Spelling =
     (&[("gb", GIB), ("", 1)], "bytes, or a whole number with GB, which means GiB there");
+const V4_REFUSES: &str = "DeepSeek V4 does not take `hicache-size`";
 const MOONCAKE_BUFFER: u64 = 16 * MIB;
 
 pub(super) fn footprint(command: &Command, reader: &Reader) -> Option<Footprint> {
@@ -27,20 +28,29 @@ pub(super) fn footprint(command: &Command, reader: &Reader) -> Option<Footprint>
         (size("tp", "tensor").saturating_mul(size("pp", "pipeline")), size("dp", "data"));
     // With DP attention the data-parallel groups divide the tensor-parallel ranks among them.
     let (all_ranks, group) = if arguments.has("--enable-dp-attention") {
-        (replica, (replica / data).max(1))
+        (replica, replica / data)
     } else {
         (replica.saturating_mul(data), replica)
     };
-    let mut takes = Vec::new();
-    if arguments.has("--enable-hierarchical-cache")
-        || arguments.has("--disaggregation-decode-enable-offload-kvcache")
+    // Context parallelism divides them further, and for prefill by default all the way.
+    let group = match size("attn-cp", "attention-context") {
+        1 if arguments.has("--enable-prefill-cp") => size("pp", "pipeline"),
+        context => (group / context).max(1),
+    };
+    let has_hicache = arguments.has("--enable-hierarchical-cache")
+        || arguments.has("--disaggregation-decode-enable-offload-kvcache");
+    let mut takes = Vec::from_iter(has_hicache.then(|| hicache(arguments, reader)));
+    if (has_hicache && arguments.value("--hicache-storage-backend") == Some("mooncake"))
+        || arguments.has("--enable-unified-cache-external-linker")
     {
-        takes.push(hicache(arguments, reader));
-        if arguments.value("--hicache-storage-backend") == Some("mooncake") {
-            takes.extend(mooncake(group, reader));
-        }
+        takes.extend(mooncake(group, reader));
     }
-    takes.extend(arguments.has("--enable-lmcache").then(|| reader.lmcache(None)).flatten());
+    // Later releases leave the pool to `lmcache server`, so only a size that is given counts.
+    let is_given = |take: &Take| matches!(&take.sizing, Sizing::Set(place, _) if reader.settings.get(place).is_some());
+    takes.extend(
+        arguments.has("--enable-lmcache").then(|| reader.lmcache(None)).flatten().filter(is_given),
+    );
+    takes.extend(reader.weights());
     let ranks = all_ranks.div_ceil(parallel_size(arguments, &["--nnodes"]));
     Some(Footprint { ranks, takes, ..Footprint::default() })
 }
@@ -82,15 +92,16 @@ fn hicache(arguments: Arguments, reader: &Reader) -> Take {
             .value(flag)
             .is_some_and(|name| name.to_lowercase().replace(['-', '_'], "").contains("deepseekv4"))
     };
-    let refuses_size = name == "hicache-ratio"
-        && ["--model-path", "--model", "--served-model-name"].iter().any(names_v4);
-    let sizing = if refuses_size {
-        Sizing::Refuse("DeepSeek V4 does not take `hicache-size`")
-    } else {
-        Sizing::Set(setting, Unit::WholeGb)
-    };
+    let refuses_size = ["--model-path", "--model", "--served-model-name"].iter().any(names_v4);
+    // The name only suggests the model, so this is no error.
+    if refuses_size && name == "hicache-size" {
+        reader.findings.push(Finding::warning(Code::BadValue, V4_REFUSES, "use `hicache-ratio`"));
+    }
+    let sizing =
+        if refuses_size { Sizing::Refuse(V4_REFUSES) } else { Sizing::Set(setting, Unit::WholeGb) };
     Take {
         backing: reader.huge_pages(Variable("SGLANG_HUGEPAGE_SIZE")).unwrap_or(Backing::Ram),
+        spills: true,
         ..Take::new(name, amount, sizing)
     }
 }
@@ -101,7 +112,15 @@ fn mooncake(group: u32, reader: &Reader) -> Vec<Take> {
     const SEGMENT: &str = "global_segment_size";
     const FILE: &str = "SGLANG_HICACHE_MOONCAKE_CONFIG_PATH";
     let settings = &reader.settings;
-    let extra = Setting::from(Json(Flag("--hicache-storage-backend-extra-config").into()));
+    let flag = Flag("--hicache-storage-backend-extra-config");
+    if settings.text(flag.clone()).is_some_and(|text| text.starts_with('@')) {
+        return vec![Take::new(
+            SEGMENT,
+            Amount::Unknown,
+            Sizing::Refuse("stoker does not read an extra config given as `@FILE`"),
+        )];
+    }
+    let extra = Setting::from(Json(flag.into()));
     let names_server = ["master_server_address", "client_server_address"]
         .iter()
         .any(|key| settings.get(&extra.at(key)).is_some());

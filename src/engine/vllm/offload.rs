@@ -2,6 +2,7 @@
 
 use crate::engine::command::{Arguments, Command};
 use crate::engine::offload::{Reader, Spelling, parallel_size, unreadable};
+use crate::finding::{Code, Finding};
 use crate::memory::Holder::{Flag, Json, JsonFile, Variable};
 use crate::memory::{Amount, Backing, Footprint, GIB, KIB, MIB, Setting, Sizing, Take, Unit};
 
@@ -13,6 +14,9 @@ const MOONCAKE: Spelling = (
 
 /// Connectors nest no deeper in any real configuration.
 const MAX_NESTING: u32 = 4;
+/// The GPUs of a node that serves one part of a model.
+const FEWEST_GPUS: u32 = 4;
+const MOST_GPUS: u32 = 8;
 
 pub(super) fn footprint(command: &Command, reader: &Reader) -> Option<Footprint> {
     let (arguments, _) = super::arguments(command)?;
@@ -44,16 +48,21 @@ pub(super) fn footprint(command: &Command, reader: &Reader) -> Option<Footprint>
         Some(take) => vec![Take { shared_by: engine_ranks, backing: Backing::Shm, ..take }],
         None => of_connector(arguments, &connector, engine_ranks, MAX_NESTING, reader),
     };
-    let weights = reader.take("cpu-offload-gb", Flag("--cpu-offload-gb").into(), Unit::Gib, None);
-    takes.extend(weights.map(|take| Take { sizing: Sizing::Keep, ..take }));
-    if arguments.value("--offload-group-size").is_some_and(|size| size != "0") {
-        takes.push(Take::new(
-            "offload-group-size",
-            Amount::Unknown,
-            Sizing::Refuse("it holds weights, whose size depends on the model"),
-        ));
+    takes.extend(reader.weights());
+    let mut ranks = local_ranks(arguments, engine_ranks);
+    if ranks == 0 {
+        return None;
     }
-    Some(Footprint { ranks: local_ranks(arguments, engine_ranks), takes, ..Footprint::default() })
+    if ranks > MOST_GPUS && arguments.value("--distributed-executor-backend") == Some("ray") {
+        ranks = FEWEST_GPUS;
+        for take in &mut takes {
+            take.sizing = Sizing::Refuse("Ray decides how many ranks each node gets");
+            if let Amount::Exactly(bytes) = take.amount {
+                take.amount = Amount::AtLeast(bytes);
+            }
+        }
+    }
+    Some(Footprint { ranks, takes, ..Footprint::default() })
 }
 
 fn local_ranks(arguments: Arguments, engine_ranks: u32) -> u32 {
@@ -62,7 +71,9 @@ fn local_ranks(arguments: Arguments, engine_ranks: u32) -> u32 {
         parallel_size(arguments, &["--nnodes", "-n"]),
     );
     let local_names = ["--data-parallel-size-local", "-dpl"];
-    if nodes > 1 {
+    if local_names.iter().any(|name| arguments.value(name) == Some("0")) {
+        0
+    } else if nodes > 1 {
         engine_ranks.saturating_mul(engines).div_ceil(nodes)
     } else if local_names
         .iter()
@@ -118,11 +129,22 @@ fn of_connector(
             );
             simple(arguments, &extra, for_engine, engine_ranks, reader)
         }
-        Some("LMCacheConnectorV1" | "LMCacheConnectorV1Dynamic") => reader.lmcache(Some(extra)),
+        Some("LMCacheConnectorV1" | "LMCacheConnectorV1Dynamic") => {
+            // The ranks of an MLA model hold the same cache, so only the first keeps a pool.
+            let shared_by = if is_mla(arguments, reader) { engine_ranks } else { 1 };
+            reader.lmcache(Some(extra)).map(|take| Take { shared_by, ..take })
+        }
         Some("DynamoConnector") => reader.kvbm(engine_ranks),
         _ => None,
     };
     Vec::from_iter(take)
+}
+
+fn is_mla(arguments: Arguments, reader: &Reader) -> bool {
+    let model = arguments.value("--model").or(arguments.0.first().map(String::as_str));
+    let config =
+        model.and_then(|folder| (reader.settings.read_file)(&format!("{folder}/config.json")));
+    config.is_some_and(|config| config.contains("\"kv_lora_rank\""))
 }
 
 /// The key for each rank wins over the engine's. Without prefix caching nothing is allocated.
@@ -138,7 +160,10 @@ fn simple(
         .take(FOR_RANK, extra.at(FOR_RANK), Unit::Bytes, None)
         .or(for_engine.map(|take| Take { shared_by: engine_ranks, ..take }))?;
     let backing = reader.huge_pages(extra.at("cpu_hugepage_block_size")).unwrap_or(Backing::Ram);
-    (!arguments.has("--no-enable-prefix-caching")).then_some(Take { backing, ..take })
+    let is_on_disk =
+        reader.settings.text(extra.at("kv_offload_backend")).as_deref() == Some("disk");
+    (!is_on_disk && !arguments.has("--no-enable-prefix-caching"))
+        .then_some(Take { backing, ..take })
 }
 
 /// Every rank mounts a segment and a buffer, consumers too. Only the JSON file gives their sizes.
@@ -151,6 +176,12 @@ fn mooncake(reader: &Reader) -> Vec<Take> {
     }
     let [segment, buffer] =
         [SEGMENT, BUFFER].map(|key| reader.size(key, &config.at(key), MOONCAKE).unwrap_or(4 * GIB));
+    let mode = reader.settings.text(config.at("mode")).unwrap_or("embedded".into());
+    if (mode == "embedded" && segment == 0) || (mode == "standalone-store" && segment > 0) {
+        let message = format!("vLLM refuses this `{SEGMENT}` in Mooncake's mode `{mode}`");
+        let fix = "give `embedded` a size, and `standalone-store` 0";
+        reader.findings.push(Finding::error(Code::Conflict, message, fix));
+    }
     let segment = reader.segment(
         SEGMENT,
         config.at(SEGMENT),

@@ -47,8 +47,14 @@ def ready_job(hosts, *more, recipe=WIDE):
 
 
 def on_host(hosts, name, title):
-    (pid,) = set(titled(title)) & set(hosts.pids(name))
+    (pid,) = until(lambda: set(titled(title)) & set(hosts.pids(name)))
     return pid
+
+
+def started_on(name):
+    """A follower counts as ready once it runs, which may be before it has printed this."""
+    until(lambda: log_of(f"logs/{name}_*").endswith("\n"))
+    return json.loads(log_of(f"logs/{name}_*"))
 
 
 def verdicts(runs):
@@ -69,18 +75,18 @@ def test_nothing_starts_until_every_node_has_passed_its_checks(hosts):
     assert stoker("wait", "198.18.0.2").stdout == "http://198.18.0.1:8000\n"
     job = get("http://198.18.0.3:9450/v1/job")[1]
     assert job["state"] == "ready" and [node["node"] for node in job["nodes"]] == hosts.names
-    assert flag(json.loads(log_of("logs/n3_*")), "--master-addr") == "198.18.0.1"
+    assert flag(started_on("n3"), "--master-addr") == "198.18.0.1"
 
 
 def test_a_rendezvous_name_means_the_leaders_interface(hosts):
     ready_job(hosts, recipe=direct(nodes=3, gpus=12, args={"master-addr": "ib0"}))
-    assert flag(json.loads(log_of("logs/n3_*")), "--master-addr") == "198.18.1.1"
+    assert flag(started_on("n3"), "--master-addr") == "198.18.1.1"
 
 
 def test_the_cluster_files_interface_is_what_peers_are_told(hosts):
     Path("srtslurm.yaml").write_text("network_interface: ib0\n")
     ready_job(hosts)
-    started = json.loads(log_of("logs/n2_*"))
+    started = started_on("n2")
     assert (flag(started, "--master-addr"), started["env"]["VLLM_HOST_IP"]) == (
         "198.18.1.1",
         "198.18.1.2",

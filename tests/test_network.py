@@ -70,7 +70,7 @@ def test_the_chosen_interface_is_bound_and_advertised(n1, fake_engines):
     run = Run("run", write_recipe(direct()), "--interface", "bond*,dark,ib?", prefix=n1)
     until(lambda: "is ready" in run.stderr)
     assert get("http://198.18.1.1:9450/readyz")[1]["endpoint"] == "http://198.18.1.1:8000"
-    assert json.loads(log_of("logs/*.out"))["env"]["VLLM_HOST_IP"] == "198.18.1.1"
+    assert json.loads(until(lambda: log_of("logs/*.out")))["env"]["VLLM_HOST_IP"] == "198.18.1.1"
 
 
 def test_without_a_job_everything_listens_on_loopback(n1, fake_engines):

@@ -122,7 +122,7 @@ def test_workers_take_only_the_gpus_that_slurm_gave_the_job(slurm, fake_engines)
     recipe = direct(gpus=1) | {"engine": {"type": "vllm", "set_visible_devices": True}}
     srun(slurm, recipe, place=("-w", "n2", "--gpus-per-node=2"))
     ready()
-    assert '"CUDA_VISIBLE_DEVICES": "2"' in log_of("logs/*.out")
+    assert '"CUDA_VISIBLE_DEVICES": "2"' in until(lambda: log_of("logs/*.out"))
 
 
 def test_the_script_runs_an_mpi_world_and_then_the_command(slurm, trtllm):
@@ -177,7 +177,7 @@ def test_on_one_node_without_slurm_mpirun_starts_the_ranks(trtllm):
     trtllm["roles"]["agg"] |= {"nodes": 1, "gpus": 2, "env": {}}
     run = Run("run", write_recipe(trtllm))
     run.ready()
-    assert log_of("logs/*.out").count("of 2 counts 2") == 2
+    until(lambda: log_of("logs/*.out").count("of 2 counts 2") == 2)
 
 
 @needs_full

@@ -120,7 +120,10 @@ def test_a_node_that_never_appears_is_named(hosts, absent):
 
 def test_a_followers_death_ends_every_node_although_the_leader_is_healthy(hosts):
     runs = ready_job(hosts)
-    os.kill(on_host(hosts, "n2", "VLLM"), signal.SIGKILL)
+    worker = on_host(hosts, "n2", "VLLM")
+    # stoker looks for a follower's inner processes five times a second.
+    time.sleep(1)
+    os.kill(worker, signal.SIGKILL)
     time.sleep(0.05)
     os.kill(on_host(hosts, "n1", "VLLM"), signal.SIGKILL)
     assert verdicts(runs) == dict.fromkeys(runs, "peer-failed peer n2") | {

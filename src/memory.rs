@@ -106,6 +106,10 @@ impl Take {
         }
     }
 
+    fn is_sized(&self) -> bool {
+        matches!(self.sizing, Sizing::Set(..))
+    }
+
     fn is_known(&self) -> bool {
         matches!(self.amount, Amount::Exactly(_) | Amount::AtLeast(_))
     }
@@ -116,6 +120,13 @@ impl Footprint {
     pub fn least(&self) -> u128 {
         self.takes.iter().map(|take| take.least(self.ranks)).sum()
     }
+}
+
+/// Every setting of these launches, with the launch that has it.
+fn takes(footprints: &[Footprint]) -> impl Iterator<Item = (&Footprint, &Take)> {
+    footprints
+        .iter()
+        .flat_map(|footprint| footprint.takes.iter().map(move |take| (footprint, take)))
 }
 
 /// The bytes that a node's launches take, unless some cannot be known.

@@ -58,10 +58,10 @@ pub fn main(args: &Args) -> Outcome {
             .iter()
             .filter(|(node, _)| args.here && (**node == name || !by_node.contains_key(&name)));
         for (node, footprints) in shares {
-            let kind = Vec::from_iter(footprints.iter().map(|footprint| {
+            let kind = footprints.iter().map(|footprint| {
                 (footprint.ranks, crate::memory::total(std::slice::from_ref(footprint)))
-            }));
-            if kinds.insert(Vec::from_iter(kind.into_iter().filter(|part| *part != (0, Some(0))))) {
+            });
+            if kinds.insert(Vec::from_iter(kind.filter(|part| *part != (0, Some(0))))) {
                 args.memory.judge(node, footprints, plan.gpu_bytes, &findings);
             }
         }

@@ -2,7 +2,7 @@
 
 use std::str::FromStr;
 
-use super::{Footprint, GB, GIB, KIB, MIB, Sizing, Take, parse, shown};
+use super::{Footprint, GB, GIB, KIB, MIB, Sizing, Take, parse, shown, takes};
 
 /// How much offload each node may have.
 #[derive(Clone, Copy, Debug, Hash)]
@@ -54,20 +54,16 @@ impl Budget {
     }
 }
 
-fn is_sized(take: &Take) -> bool {
-    matches!(take.sizing, Sizing::Set(..))
-}
-
 /// The bytes that each rank of each footprint may take, or a store by itself in all. Nothing for a
 /// footprint without a setting to size. The error says why there is no such division.
 pub fn shares(footprints: &[Footprint], budget: u64) -> Result<Vec<Option<u64>>, String> {
-    let takes = || footprints.iter().flat_map(|footprint| &footprint.takes);
-    for take in takes() {
+    let any_sized = takes(footprints).any(|(_, take)| take.is_sized());
+    for (_, take) in takes(footprints) {
         match take.sizing {
             Sizing::Refuse(reason) => {
                 return Err(format!("`{}` cannot be sized: {reason}", take.name));
             }
-            Sizing::Keep if !footprints.iter().flat_map(|f| &f.takes).any(is_sized) => {
+            Sizing::Keep if !any_sized => {
                 return Err(format!(
                     "`{}` cannot be sized, and nothing else here offloads",
                     take.name
@@ -76,7 +72,7 @@ pub fn shares(footprints: &[Footprint], budget: u64) -> Result<Vec<Option<u64>>,
             _ => {}
         }
     }
-    let has_sized = |footprint: &&Footprint| footprint.takes.iter().any(is_sized);
+    let has_sized = |footprint: &&Footprint| footprint.takes.iter().any(Take::is_sized);
     let (sized, others): (Vec<_>, Vec<_>) = footprints.iter().partition(has_sized);
     // A store stands for the ranks that have no pool of their own, or else for as many as do.
     let ranks_of = |footprints: &[&Footprint]| {
@@ -100,7 +96,7 @@ impl Footprint {
     /// The new value, in bytes, of each setting that can be sized, so that a rank takes `share`.
     /// Several settings keep their proportions.
     pub fn sized_to(&self, share: u64) -> Result<Vec<(&Take, u64)>, String> {
-        let (sized, kept): (Vec<_>, Vec<_>) = self.takes.iter().partition(|take| is_sized(take));
+        let (sized, kept): (Vec<_>, Vec<_>) = self.takes.iter().partition(|take| take.is_sized());
         let kept: u128 = kept.iter().map(|take| take.least(1)).sum();
         let free = u128::from(share).saturating_sub(kept);
         let all_known = sized.iter().all(|take| take.least(1) > 0);

@@ -1,7 +1,7 @@
 //! Whether a node's offload fits it.
 
 use super::pools::{Pool, pools, spilled};
-use super::{Amount, Footprint, Sizing, Take, most, shown, table};
+use super::{Amount, Footprint, Sizing, Take, most, shown, table, takes};
 use crate::facts::Memory;
 use crate::finding::{Blame, Code, Finding};
 
@@ -37,19 +37,15 @@ pub fn judge(
     allowance: Allowance,
 ) -> Vec<Finding> {
     let footprints = &spilled(footprints, memory);
-    let takes = || {
-        footprints
-            .iter()
-            .flat_map(|footprint| footprint.takes.iter().map(move |take| (footprint, take)))
-    };
+
     let fit = |pool: Pool| {
         let ranks = footprints
             .iter()
             .filter(|footprint| pool.holds_ranks_of(footprint))
             .map(|footprint| u128::from(footprint.ranks))
             .sum();
-        let is_drawn_on =
-            takes().any(|(footprint, take)| pool.parts(footprint, take, memory).is_some());
+        let is_drawn_on = takes(footprints)
+            .any(|(footprint, take)| pool.parts(footprint, take, memory).is_some());
         is_drawn_on.then(|| Fit { load: pool.load(footprints, memory, |_| true), ranks, pool })
     };
     let fits: Vec<_> = pools(footprints, memory).into_iter().filter_map(fit).collect();
@@ -78,11 +74,12 @@ pub fn judge(
     } else if let Some(fit) = tightest(allowance.comfortable, 0) {
         Some(judged.finding("leaves little of", fit, allowance.comfortable).waived())
     } else {
-        tightest(allowance.least, takes().filter_map(at_most).sum())
+        tightest(allowance.least, takes(footprints).filter_map(at_most).sum())
             .map(|fit| judged.finding("may not fit", fit, allowance.least).waived())
     };
     let unchecked = || {
-        let (_, take) = takes().find(|pair| !pair.1.is_known() && at_most(*pair).is_none())?;
+        let (_, take) =
+            takes(footprints).find(|pair| !pair.1.is_known() && at_most(*pair).is_none())?;
         let heading =
             format!("the host memory that `{}` takes on {node} cannot be known", take.name);
         let message = [vec![heading], table(footprints, gpu_bytes)].concat().join("\n  ");
@@ -95,7 +92,10 @@ pub fn judge(
     finding
         .or_else(unchecked)
         .into_iter()
-        .chain(takes().filter_map(|(footprint, take)| locked_memory(footprint, take, memory)))
+        .chain(
+            takes(footprints)
+                .filter_map(|(footprint, take)| locked_memory(footprint, take, memory)),
+        )
         .collect()
 }
 
@@ -168,9 +168,8 @@ impl Judged<'_> {
 
     /// Each setting that can be sized, scaled alike until the tightest pool leaves `each` for a rank.
     fn largest_sizes(&self, each: u64) -> Option<String> {
-        let is_sized = |take: &Take| matches!(take.sizing, Sizing::Set(..));
         let scale = |fit: &Fit| {
-            let sized = fit.pool.load(self.footprints, self.memory, is_sized);
+            let sized = fit.pool.load(self.footprints, self.memory, Take::is_sized);
             let room = u128::from(fit.pool.available).saturating_sub(fit.short(0, each) - sized);
             (sized > 0).then_some((room, sized))
         };

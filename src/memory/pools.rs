@@ -1,6 +1,6 @@
 //! The limits that a node puts on its launches, and how much of each setting counts against each.
 
-use super::{Backing, Footprint, Take, shown};
+use super::{Backing, Footprint, Take, shown, takes};
 use crate::facts::{Memory, NumaNode};
 
 /// Memory that is counted apart.
@@ -61,13 +61,10 @@ impl Pool {
         memory: &Memory,
         counted: impl Fn(&Take) -> bool,
     ) -> u128 {
-        let takes = footprints
-            .iter()
-            .flat_map(|footprint| footprint.takes.iter().map(move |take| (footprint, take)));
         let share = |(footprint, take): (&Footprint, &Take)| {
             Some(take.least(footprint.ranks) / self.parts(footprint, take, memory)?)
         };
-        takes.filter(|(_, take)| counted(take)).filter_map(share).sum()
+        takes(footprints).filter(|(_, take)| counted(take)).filter_map(share).sum()
     }
 }
 

@@ -40,7 +40,11 @@ def start(hosts, name, *more, recipe=WIDE, **variables):
 
 
 def ready_job(hosts, *more, recipe=WIDE):
+    # As with a real engine, the leader is healthy only once every follower has its worker.
+    Path("unhealthy").touch()
     runs = {name: start(hosts, name, *more, recipe=recipe) for name in hosts.names}
+    until(lambda: len(titled("VLLM")) == len(runs))
+    os.remove("unhealthy")
     done = stoker("wait", "198.18.0.3", "--timeout", "30")
     assert done.returncode == 0, [run.stderr for run in runs.values()]
     return runs
@@ -120,10 +124,7 @@ def test_a_node_that_never_appears_is_named(hosts, absent):
 
 def test_a_followers_death_ends_every_node_although_the_leader_is_healthy(hosts):
     runs = ready_job(hosts)
-    worker = on_host(hosts, "n2", "VLLM")
-    # stoker looks for a follower's inner processes five times a second.
-    time.sleep(1)
-    os.kill(worker, signal.SIGKILL)
+    os.kill(on_host(hosts, "n2", "VLLM"), signal.SIGKILL)
     time.sleep(0.05)
     os.kill(on_host(hosts, "n1", "VLLM"), signal.SIGKILL)
     assert verdicts(runs) == dict.fromkeys(runs, "peer-failed peer n2") | {
